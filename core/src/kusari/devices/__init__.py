@@ -1,0 +1,1 @@
+"""Devices: what a plugin implements, how specs and arrays find one, and how kernels resolve."""

@@ -1,0 +1,180 @@
+"""What a plugin implements to offer devices."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy
+
+from kusari.errors import BackendUnavailable
+from kusari.kernels import KernelTable
+from kusari.types import Array
+
+HostArray = numpy.ndarray[Any, Any]
+
+
+class Device:
+    """A place where arrays live and kernels run. There is one object for each.
+
+    A subclass sets the attributes and implements :meth:`from_host` and :meth:`to_host`.
+
+    Attributes:
+        name: The spec that finds it, such as ``'@mine:0'``.
+        kind: Whether users' ``forward_cpu`` or ``forward_gpu`` methods get its arrays.
+        array_type: The class of its arrays.
+        xp: A namespace that works like NumPy's on its arrays, or ``None``.
+    """
+
+    name: str
+    kind: Literal["cpu", "gpu"] = "cpu"
+    array_type: type
+    xp: Any = None
+
+    def from_host(self, array: HostArray) -> Array:
+        """Bring a NumPy array to this device."""
+        raise NotImplementedError
+
+    def to_host(self, array: Array) -> HostArray:
+        """Turn one of this device's arrays into a NumPy array."""
+        raise NotImplementedError
+
+    def kernel_table(self) -> KernelTable | None:
+        """The table for this thread's config; asked again whenever a plugin's flag changes.
+
+        Return the same object for the same choice. By default the device inherits every kernel
+        over its ``xp``, and without one it computes on the host.
+        """
+        return None if self.xp is None else _registry().array_kernels(self.xp)
+
+    def wrap_kernel(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap each resolved kernel, for a library that must be told which device to run on."""
+        return kernel
+
+    @property
+    def memory(self) -> Device:
+        """The device that a bare array of this one belongs to. Those with one ``memory`` mix."""
+        return self
+
+    @property
+    def supported_array_types(self) -> tuple[type, ...]:
+        """The classes of the arrays that it computes on."""
+        return (self.array_type,)
+
+    def is_array_supported(self, array: Any) -> bool:
+        """Whether ``array`` lives here. Backends with several devices tell them apart in this."""
+        return isinstance(array, self.array_type)
+
+    def send(self, arrays: Any) -> Any:
+        """Bring an array, ``None``, or nested lists and tuples of those to this device."""
+        if isinstance(arrays, (list, tuple)):
+            sent: dict[int, Any] = {}
+            for each in arrays:
+                if id(each) not in sent:
+                    sent[id(each)] = self.send(each)
+            return type(arrays)(sent[id(each)] for each in arrays)
+        return None if arrays is None else self.send_array(arrays)
+
+    def send_array(self, array: Array) -> Array:
+        """Bring one array to this device; one that is here already is returned as it is."""
+        if isinstance(array, numpy.generic):
+            array = numpy.asarray(array)
+        if self.is_array_supported(array):
+            return array
+        return self.from_host(_registry().device_of(array).to_host(array))
+
+    def create_context(self) -> contextlib.AbstractContextManager[Any]:
+        """A block in which ``xp`` creates its arrays on this device."""
+        return contextlib.nullcontext()
+
+    def use(self) -> None:
+        """Have ``xp`` create this thread's arrays on this device from now on."""
+
+    def synchronize(self) -> None:
+        """Wait for all work sent so far, and raise any error that it met."""
+
+    def seed(self, seed: int) -> None:
+        """Seed the random kernels. By default they draw from ``numpy.random``."""
+        numpy.random.seed(seed)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registry().get_device, (self.name,)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Device:
+        return self
+
+
+def _registry() -> Any:
+    from kusari.devices import registry  # it imports this module
+
+    return registry
+
+
+class Backend:
+    """The devices whose specs begin with ``name``.
+
+    A backend whose library is slow to import, or may find no hardware, overrides :meth:`devices`
+    and :meth:`owns` instead of passing a list.
+    """
+
+    def __init__(self, name: str, devices: Sequence[Device] = ()) -> None:
+        self.name = name
+        self._devices = tuple(devices)
+
+    def devices(self) -> Sequence[Device]:
+        """At least one device, in index order; else raise ``BackendUnavailable`` with the cause."""
+        return self._devices
+
+    def usable_devices(self) -> Sequence[Device]:
+        """:meth:`devices`, or none where it raises."""
+        try:
+            return self.devices()
+        except BackendUnavailable:
+            return ()
+
+    def owns(self, array_type: type) -> bool:
+        """Whether bare arrays of this class belong to one of these devices."""
+        first = self.devices()[0]
+        return first.memory is first and issubclass(array_type, first.array_type)
+
+    def device_of(self, array: Array) -> Device:
+        """The device of an array whose class this backend owns."""
+        return next(device for device in self.devices() if device.is_array_supported(array))
+
+    def get_device(self, index: int | None) -> Device:
+        """The device for the number after the colon of a spec, if there was one."""
+        devices = self.devices()
+        if index is None:
+            return devices[0]
+        if devices[0].name == self.name:
+            raise ValueError(f"device {self.name!r} takes no index, got '{self.name}:{index}'")
+        if index >= len(devices):
+            present = ", ".join(device.name for device in devices)
+            raise BackendUnavailable(f"there is no device {self.name}:{index}; use {present}")
+        return devices[index]
+
+    def adopt(self, handle: object) -> Device | None:
+        """The device for one of the array library's own device objects, else ``None``."""
+        return None
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Kernels laid over those of a device that another plugin owns.
+
+    Attributes:
+        device: That device's name.
+        select: Returns the table for this thread's config, or ``None`` to stay out. The device's
+            own tables take whatever it lacks or declines.
+    """
+
+    device: str
+    select: Callable[[], KernelTable | None]

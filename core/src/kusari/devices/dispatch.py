@@ -1,0 +1,119 @@
+"""Flattens a device's tables and overlays into one callable for each kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kusari.configuration import config
+from kusari.devices import fallbacks
+from kusari.devices.device import Device, HostArray
+from kusari.devices.registry import host_device, is_array
+from kusari.errors import FallbackError
+from kusari.kernels import DECLARATIONS, Declaration, Declined, Kernels, KernelTable
+from kusari.kernels.declaration import Kernel
+from kusari.plugins.loader import plugins
+
+
+class Candidate(NamedTuple):
+    """One implementation in the line that a call passes along."""
+
+    source: str  # a table's name, 'composed' or 'host'
+    kernel: Kernel
+    declines: bool
+
+
+class DeviceKernels(Kernels):
+    """The kernels of one device under one choice of tables."""
+
+    def __init__(self, device: Device, tables: tuple[KernelTable, ...]) -> None:
+        self.device = device
+        self.tables = tables
+        for name in DECLARATIONS:
+            setattr(self, name, device.wrap_kernel(self._chain(name, self.candidates(name))))
+
+    def candidates(self, name: str) -> list[Candidate]:
+        """Who is asked for a kernel, in order. The last one never declines."""
+        declaration = DECLARATIONS[name]
+        line = []
+        for table in self.tables:
+            if name in table.kernels:
+                kernel = _guard_cache(declaration, table, table.kernels[name])
+                line.append(Candidate(table.name, kernel, table.declines))
+                if not table.declines:
+                    return line
+        if declaration.composition is None:
+            return [*line, Candidate("host", self._through_host(declaration, not line), False)]
+        composed = functools.partial(declaration.composition, self)
+        return [*line, Candidate("composed", _guard_cache(declaration, None, composed), False)]
+
+    def _chain(self, name: str, line: list[Candidate]) -> Kernel:
+        source, first, _ = line[0]
+        if len(line) == 1:
+            return first
+        rest, target, device = self._chain(name, line[1:]), line[1].source, self.device.name
+
+        def call(*args: Any) -> Any:
+            result = first(*args)
+            if result is NotImplemented:
+                return rest(*args)
+            if type(result) is Declined:
+                fallbacks.note(device, name, source, target, result.reason)
+                return rest(*args)
+            return result
+
+        return call
+
+    def _through_host(self, declaration: Declaration, counted: bool) -> Kernel:
+        name, device = declaration.name, self.device
+
+        def call(*args: Any) -> Any:
+            host = host_device()
+            if declaration.updates or device.memory is host:
+                raise FallbackError(
+                    f"{name} on {device.name}: no kernel took it, and the host cannot stand in"
+                    + (" for one that writes in place" if declaration.updates else "")
+                )
+            if counted:
+                fallbacks.note(device.name, name, device.name, "host", "no such kernel")
+            result = getattr(kernels_of(host), name)(*_convert(args, device.to_host))
+            return _convert(result, device.from_host)
+
+        return call
+
+
+def _convert(value: Any, transfer: Callable[[Any], HostArray]) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_convert(each, transfer) for each in value)
+    return transfer(value) if is_array(value) else value
+
+
+def _guard_cache(declaration: Declaration, owner: KernelTable | None, kernel: Kernel) -> Kernel:
+    """Label each cache with its maker, and let only the same maker's kernels open it."""
+
+    def make(*args: Any) -> Any:
+        result = kernel(*args)
+        return (*result[:-1], (owner, result[-1])) if type(result) is tuple else result
+
+    def take(*args: Any) -> Any:
+        labelled = args[-1]
+        return kernel(*args[:-1], labelled[1] if labelled and labelled[0] is owner else None)
+
+    return make if declaration.makes_cache else take if declaration.takes_cache else kernel
+
+
+_resolve = functools.lru_cache(maxsize=256)(DeviceKernels)
+
+
+def kernels_of(device: Device) -> DeviceKernels:
+    """The kernels that run on ``device`` under this thread's config."""
+    known = config._current.mode.kernels
+    kernels: DeviceKernels | None = known.get(device)
+    if kernels is None:
+        overlays = plugins().overlays if config.use_overlays else ()
+        heads = [overlay.select() for overlay in overlays if overlay.device == device.name]
+        heads.append(device.kernel_table())
+        tables = tuple(table for head in heads if head is not None for table in head.lineage())
+        kernels = known[device] = _resolve(device, tables)
+    return kernels

@@ -1,0 +1,23 @@
+"""The ``to_*`` methods that Variables and links share."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from kusari.devices.first_party import Shorthands
+from kusari.devices.registry import get_device, gpu_device, host_device
+
+
+class Movable(Shorthands):
+    """Something with a ``to_device`` method."""
+
+    def to_cpu(self) -> Self:
+        """Move to plain NumPy arrays."""
+        return self.to_device(host_device())
+
+    def to_gpu(self, device: Any = None) -> Self:
+        """Move to a GPU: the one of that number or spec, or else the current one."""
+        target = gpu_device() if device is None else get_device(device)
+        if target.kind != "gpu":
+            raise ValueError(f"to_gpu: expected a GPU, got {device!r}, which is {target.name}")
+        return self.to_device(target)

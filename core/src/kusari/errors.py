@@ -1,0 +1,51 @@
+"""The exceptions that Kusari raises for bad input."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.types import Array
+
+
+class InvalidType(Exception):
+    """An operation received arrays of the wrong shape or dtype."""
+
+    def __init__(self, expect: str, actual: str, msg: str | None = None) -> None:
+        super().__init__(f"Expect: {expect}\nActual: {actual}" if msg is None else msg)
+        self.expect = expect
+        self.actual = actual
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.expect, self.actual, str(self))
+
+
+class DeviceMismatch(TypeError):
+    """An operation received arrays that live on different devices."""
+
+
+class BackendUnavailable(RuntimeError):
+    """A device's plugin is not installed, failed to load, or found no hardware."""
+
+
+class FallbackError(RuntimeError):
+    """A kernel call fell back although ``config.strict_fallback`` forbids it."""
+
+
+class IndexOutOfRange(IndexError, ValueError):
+    """A label or an index array holds a value outside its range."""
+
+    @classmethod
+    def of(cls, what: str, value: int, low: int, high: int) -> IndexOutOfRange:
+        """Build the error for a ``value`` that is not in ``range(low, high)``."""
+        return cls(f"{what} {value} is out of range: expected {low} to {high - 1}")
+
+
+def describe(*arrays: Array) -> str:
+    """Spell out dtypes and shapes for an error message."""
+    return ", ".join("None" if a is None else f"{a.dtype} {tuple(a.shape)}" for a in arrays)
+
+
+def invalid_type(operation: str, expected: str, *arrays: Array) -> InvalidType:
+    """Build the error that says what ``operation`` expected and which arrays came."""
+    actual = describe(*arrays)
+    return InvalidType(expected, actual, f"{operation}: expected {expected}, got {actual}")

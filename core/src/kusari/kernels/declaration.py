@@ -1,0 +1,73 @@
+"""The two ways to declare a kernel: as a primitive, or as a composition of other kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Kernel = Callable[..., Any]
+_F = TypeVar("_F", bound=Kernel)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """A kernel's contract.
+
+    Attributes:
+        name: Its name in every table.
+        parameters: The names of its positional parameters.
+        doc: What it computes.
+        composition: An equivalent built from other kernels, called as ``composition(k, *args)``.
+            It serves devices that lack the kernel, and makes the kernel differentiable.
+        differentiable: False if the result is constant wherever it is smooth.
+        view: Whether results may share memory with the inputs.
+        updates: The parameters that are written in place.
+        makes_cache: Whether the last result is a cache for the kernel's gradient.
+    """
+
+    name: str
+    parameters: tuple[str, ...]
+    doc: str
+    composition: Kernel | None
+    differentiable: bool = True
+    view: bool = False
+    updates: tuple[str, ...] = ()
+    makes_cache: bool = False
+
+    @property
+    def takes_cache(self) -> bool:
+        """Whether the last argument is a cache.
+
+        A kernel gets either a cache that a kernel of its own table made, or ``None``. Under double
+        backprop it is always ``None``, so that nothing saved is mistaken for a constant.
+        """
+        return self.parameters[-1:] == ("cache",)
+
+
+DECLARATIONS: dict[str, Declaration] = {}
+
+
+def _declarer(composed: bool, traits: dict[str, Any]) -> Callable[[_F], _F]:
+    def declare(function: _F) -> _F:
+        code = function.__code__
+        DECLARATIONS[function.__name__] = Declaration(
+            name=function.__name__,
+            parameters=code.co_varnames[composed : code.co_argcount],
+            doc=function.__doc__ or "",
+            composition=function if composed else None,
+            **traits,
+        )
+        return function
+
+    return declare
+
+
+def primitive(**traits: Any) -> Callable[[_F], _F]:
+    """Declare a kernel by its signature and docstring alone."""
+    return _declarer(False, traits)
+
+
+def fused(**traits: Any) -> Callable[[_F], _F]:
+    """Declare a kernel by its composition, whose first parameter is the table."""
+    return _declarer(True, traits)

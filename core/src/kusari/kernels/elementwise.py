@@ -1,0 +1,144 @@
+"""Elementwise kernels. Those with several operands broadcast as NumPy does."""
+
+from kusari.kernels.declaration import primitive
+from kusari.types import Array, Operand
+
+
+@primitive()
+def add(a: Operand, b: Operand) -> Array:
+    """``a + b``"""
+
+
+@primitive()
+def sub(a: Operand, b: Operand) -> Array:
+    """``a - b``"""
+
+
+@primitive()
+def mul(a: Operand, b: Operand) -> Array:
+    """``a * b``"""
+
+
+@primitive()
+def div(a: Operand, b: Operand) -> Array:
+    """``a / b`` for floating-point operands."""
+
+
+@primitive()
+def pow(a: Operand, b: Operand) -> Array:
+    """``a ** b``"""
+
+
+@primitive()
+def maximum(a: Operand, b: Operand) -> Array:
+    """The larger operand, or NaN if either is NaN."""
+
+
+@primitive()
+def minimum(a: Operand, b: Operand) -> Array:
+    """The smaller operand, or NaN if either is NaN."""
+
+
+@primitive(differentiable=False)
+def floor_divide(a: Operand, b: Operand) -> Array:
+    """``a // b``"""
+
+
+@primitive(differentiable=False)
+def equal(a: Operand, b: Operand) -> Array:
+    """``a == b`` as booleans."""
+
+
+@primitive(differentiable=False)
+def not_equal(a: Operand, b: Operand) -> Array:
+    """``a != b`` as booleans."""
+
+
+@primitive(differentiable=False)
+def less(a: Operand, b: Operand) -> Array:
+    """``a < b`` as booleans."""
+
+
+@primitive(differentiable=False)
+def less_equal(a: Operand, b: Operand) -> Array:
+    """``a <= b`` as booleans."""
+
+
+@primitive(differentiable=False)
+def greater(a: Operand, b: Operand) -> Array:
+    """``a > b`` as booleans."""
+
+
+@primitive(differentiable=False)
+def greater_equal(a: Operand, b: Operand) -> Array:
+    """``a >= b`` as booleans."""
+
+
+@primitive()
+def where(condition: Array, a: Operand, b: Operand) -> Array:
+    """``a`` where the boolean ``condition`` holds, else ``b``. One of the two is an array."""
+
+
+@primitive()
+def neg(x: Array) -> Array:
+    """``-x``"""
+
+
+@primitive()
+def abs(x: Array) -> Array:
+    """The absolute value."""
+
+
+@primitive()
+def exp(x: Array) -> Array:
+    """``e ** x``"""
+
+
+@primitive()
+def expm1(x: Array) -> Array:
+    """``exp(x) - 1``, accurate near 0."""
+
+
+@primitive()
+def log(x: Array) -> Array:
+    """The natural logarithm."""
+
+
+@primitive()
+def log1p(x: Array) -> Array:
+    """``log(1 + x)``, accurate near 0."""
+
+
+@primitive()
+def sqrt(x: Array) -> Array:
+    """The square root."""
+
+
+@primitive()
+def sin(x: Array) -> Array:
+    """The sine."""
+
+
+@primitive()
+def cos(x: Array) -> Array:
+    """The cosine."""
+
+
+@primitive()
+def tanh(x: Array) -> Array:
+    """The hyperbolic tangent."""
+
+
+@primitive()
+def erf(x: Array) -> Array:
+    """The error function."""
+
+
+@primitive(differentiable=False)
+def sign(x: Array) -> Array:
+    """-1, 0 or 1, in the dtype of ``x``."""
+
+
+@primitive(differentiable=False)
+def isfinite(x: Array) -> Array:
+    """True where ``x`` is neither infinite nor NaN."""

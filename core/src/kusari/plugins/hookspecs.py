@@ -1,0 +1,53 @@
+"""The hooks. Each runs once, at loading or on request; none runs per operation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+
+if TYPE_CHECKING:
+    from kusari.devices.device import Backend, Overlay
+    from kusari.flags import Flag
+    from kusari.kernels import KernelTable
+
+#: A plugin states the version that it was written for as ``KUSARI_API``.
+API_VERSION = 1
+ENTRY_POINT_GROUP = "kusari.plugins"
+
+hookspec = pluggy.HookspecMarker("kusari")
+hookimpl = pluggy.HookimplMarker("kusari")
+
+
+@hookspec
+def kusari_backends() -> Iterable[Backend]:
+    """Offer devices. Import nothing slow here: this runs in every program."""
+
+
+@hookspec
+def kusari_overlays() -> Iterable[Overlay]:
+    """Offer kernels for devices of other plugins."""
+
+
+@hookspec
+def kusari_config_flags() -> Iterable[Flag]:
+    """Declare entries of ``kusari.config``."""
+
+
+@hookspec(firstresult=True)
+def kusari_array_kernels(xp: Any) -> KernelTable | None:
+    """Build the reference kernels over a NumPy-like module."""
+
+
+@hookspec
+def kusari_diagnostics() -> Mapping[str, str]:
+    """Name the libraries in use and their versions, for ``kusari doctor``."""
+
+
+@hookspec
+def kusari_test_backends() -> Iterable[Mapping[str, Any]]:
+    """List the configurations that ``testing.all_backends()`` should include.
+
+    Each has a ``'device'`` spec; its other keys are config flags.
+    """
