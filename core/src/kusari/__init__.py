@@ -1,0 +1,41 @@
+"""Kusari: a define-by-run deep learning framework whose backends are plugins."""
+
+from kusari import (
+    backend,
+    configuration,
+    functions,
+    initializers,
+    links,
+    optimizer,
+    optimizers,
+    utils,
+)
+from kusari.autograd import variable
+from kusari.autograd.backprop import backward, grad
+from kusari.autograd.function import Function, FunctionAdapter
+from kusari.autograd.function_node import FunctionNode
+from kusari.autograd.hooks import FunctionHook, get_function_hooks
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.backend import get_device, is_arrays_compatible, seed, using_device
+from kusari.chain import Chain, ChainList
+from kusari.configuration import (
+    config,
+    force_backprop_mode,
+    get_dtype,
+    global_config,
+    is_debug,
+    no_backprop_mode,
+    set_debug,
+    using_config,
+)
+from kusari.device_resident import DeviceResident
+from kusari.devices.fallbacks import get_fallbacks
+from kusari.flags import mixed16
+from kusari.initializer import Initializer
+from kusari.link import Link
+from kusari.link_hook import LinkHook
+from kusari.optimizer import GradientMethod, Optimizer, UpdateRule
+from kusari.serializer import AbstractSerializer, Deserializer, Serializer
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Variables, the functions that connect them, and the one engine that differentiates both."""

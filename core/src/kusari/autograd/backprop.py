@@ -1,0 +1,195 @@
+"""The three ways to ask for gradients: ``Variable.backward``, ``backward`` and ``grad``."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from kusari.autograd.engine import Sweep
+from kusari.autograd.late import late
+from kusari.autograd.node import VariableNode
+from kusari.autograd.variable import Variable, as_array, check_gradient
+from kusari.configuration import using_config
+from kusari.devices.dispatch import kernels_of
+from kusari.types import Array
+
+
+class MissingSeedGradient(RuntimeError, ValueError):
+    """Backprop was to start from several elements, with no gradient to weigh them."""
+
+
+def _unit_gradient(y: Variable, loss_scale: float | None) -> Array:
+    return kernels_of(y.device).full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype)
+
+
+def _seed(sweep: Sweep, where: str, y: Variable, gy: Any) -> None:
+    check_gradient(where, as_array(gy), y.shape, y.dtype, y.device)
+    sweep.add(y.node, sweep.adopt(gy, y.device), y.device)
+
+
+def _accumulate_into_leaves(
+    seeds: Sequence[tuple[Variable, Any]],
+    retain_grad: bool,
+    builds_graph: bool,
+    loss_scale: float | None,
+) -> None:
+    sweep = Sweep(builds_graph)
+
+    def retain(node: VariableNode, gy: Any) -> Any:
+        y = node._variable()
+        if y is not None:
+            y._grad = gy = sweep.adopt(y._grad, y.device) if gy is None else gy
+        return gy
+
+    with using_config("enable_backprop", builds_graph):
+        for y, gy in seeds:
+            _seed(sweep, "backward", y, gy)
+        starts = [y.creator_node for y, _ in seeds if y.creator_node is not None]
+        sweep.run(starts, None, retain if retain_grad else None)
+        for node in sweep.pending:
+            leaf = node._variable()
+            if leaf is not None:
+                if leaf._grad is not None:
+                    sweep.add(node, sweep.adopt(leaf._grad, leaf._device), leaf._device)
+                leaf._grad, leaf._loss_scale = sweep.take(node, leaf._device), loss_scale
+
+
+def _backward_from(
+    y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
+) -> None:
+    if y._grad is None and y.size == 1:
+        y._grad = _unit_gradient(y, loss_scale)
+    if y.creator_node is None:
+        return
+    if y._grad is None:
+        raise MissingSeedGradient(
+            f"backward: expected one element, or a grad to start from, got the shape {y.shape} and "
+            "no grad; set .grad first, or reduce to a scalar"
+        )
+    _accumulate_into_leaves([(y, y._grad)], retain_grad, enable_double_backprop, loss_scale)
+
+
+late.backward = _backward_from
+
+
+def _check_lists(where: str, name: str, variables: Any, grads: Any) -> None:
+    if not isinstance(variables, (tuple, list)):
+        raise TypeError(f"{where}: expected a tuple or list of {name}, got {type(variables)}")
+    if grads is not None:
+        if not isinstance(grads, (tuple, list)):
+            raise TypeError(f"{where}: expected a tuple or list of grad_{name}, got {type(grads)}")
+        if len(grads) != len(variables):
+            raise ValueError(f"{where}: expected {len(variables)} grad_{name}, got {len(grads)}")
+
+
+def backward(
+    outputs: Sequence[Variable],
+    grad_outputs: Sequence[Any] | None = None,
+    *,
+    enable_double_backprop: bool = False,
+) -> None:
+    """``Variable.backward`` from several Variables in one sweep.
+
+    Args:
+        outputs: Where backprop starts.
+        grad_outputs: Their gradients; by default their own ``grad``.
+        enable_double_backprop: Record the computation, so that the gradients have a history.
+    """
+    _check_lists("backward", "outputs", outputs, grad_outputs)
+    seeds, seen = [], set()
+    for index, y in enumerate(outputs):
+        if grad_outputs is not None:
+            gy = grad_outputs[index]
+        else:
+            gy = None if id(y) in seen else y._grad
+            seen.add(id(y))
+            if gy is None:
+                message = f"backward: outputs[{index}] has no grad left to start from"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            elif y.creator_node is None:
+                continue  # a leaf's grad already holds its own share
+        if gy is not None:
+            seeds.append((y, gy))
+    _accumulate_into_leaves(seeds, False, enable_double_backprop, None)
+
+
+def _nodes_between(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> set[VariableNode]:
+    """The nodes on some path from an input to an output."""
+    users: dict[VariableNode, list[VariableNode]] = defaultdict(list)
+    stack = list({y.node for y in outputs})
+    seen = set(stack)
+    while stack:
+        node = stack.pop()
+        for source in (node._creator_node and node._creator_node.inputs) or ():
+            if source._requires_grad:
+                users[source].append(node)
+                if source not in seen:
+                    seen.add(source)
+                    stack.append(source)
+    stack = [x.node for x in inputs if x.requires_grad]
+    between = set(stack)
+    while stack:
+        for user in users.pop(stack.pop(), ()):
+            if user not in between:
+                between.add(user)
+                stack.append(user)
+    return between
+
+
+def grad(
+    outputs: Sequence[Variable],
+    inputs: Sequence[Variable],
+    grad_outputs: Sequence[Any] | None = None,
+    grad_inputs: Sequence[Any] | None = None,
+    set_grad: bool = False,
+    retain_grad: bool = False,
+    enable_double_backprop: bool = False,
+    loss_scale: float | None = None,
+) -> list[Variable | None]:
+    """The gradient of ``outputs`` for each of ``inputs``; ``None`` where there is no path.
+
+    Only the functions between the two run, and by default no ``grad`` attribute changes.
+
+    Args:
+        outputs: Where backprop starts.
+        inputs: Leaves or intermediate Variables.
+        grad_outputs: The outputs' gradients; ``None`` stands for ones.
+        grad_inputs: Added to the results.
+        set_grad: Also store each result as its input's ``grad_var``.
+        retain_grad: Store the gradient of every Variable on the way.
+        enable_double_backprop: Record the computation, so that the results have a history.
+        loss_scale: Start from this factor in place of ones.
+    """
+    _check_lists("grad", "outputs", outputs, grad_outputs)
+    _check_lists("grad", "inputs", inputs, grad_inputs)
+    sweep, asked = Sweep(enable_double_backprop), {x.node: x for x in inputs}
+    found: dict[VariableNode, Any] = {}
+
+    def visit(node: VariableNode, gy: Any) -> Any:
+        if gy is not None:
+            if node in asked:
+                found[node] = gy
+            if retain_grad and (y := node._variable()) is not None:
+                y._grad, y._loss_scale = gy, loss_scale
+        return gy
+
+    with using_config("enable_backprop", enable_double_backprop):
+        for y, gy in zip(outputs, grad_outputs or [None] * len(outputs), strict=True):
+            _seed(sweep, "grad", y, _unit_gradient(y, loss_scale) if gy is None else gy)
+        starts = [y.creator_node for y in outputs if y.creator_node is not None]
+        sweep.run(starts, _nodes_between(inputs, outputs), visit)
+        sweep.pending.update(found)
+        for x, gx in zip(inputs, grad_inputs or (), strict=False):
+            if gx is not None:
+                _seed(sweep, "grad", x, gx)
+        results = {
+            node: sweep.take(node, x.device) for node, x in asked.items() if node in sweep.pending
+        }
+    for node, gx in results.items():
+        x = asked[node]
+        results[node] = gx = gx if enable_double_backprop else Variable._wrap(gx, x.device, True)
+        if set_grad or retain_grad:
+            x._grad, x._loss_scale = gx, loss_scale
+    return [results.get(x.node) for x in inputs]

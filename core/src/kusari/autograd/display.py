@@ -1,0 +1,45 @@
+"""Variables as text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy
+
+from kusari.devices.registry import to_host
+from kusari.types import Array
+
+if TYPE_CHECKING:
+    from kusari.autograd.variable import Variable
+
+
+def format_variable(variable: Variable, separator: str) -> str:
+    """``variable name([...])``, with rows aligned under the first."""
+    prefix = f"variable {variable.name}(" if variable.name else "variable("
+    if variable.array is None:
+        return f"{prefix}None)"
+    array = to_host(variable.array)
+    if array.size == 0 and array.shape != (0,):
+        return f"{prefix}[], shape={array.shape})"
+    return f"{prefix}{numpy.array2string(array, separator=separator, prefix=prefix)})"
+
+
+def _statistics(array: Array) -> str:
+    values = to_host(array)
+    return f"mean={values.mean():.8f}, std={values.std():.8f}"
+
+
+def describe_variable(variable: Variable) -> str:
+    """Several lines on where a Variable lives and how its values and gradient are spread."""
+    array, grad = variable.array, variable.grad
+    if grad is not None:
+        grad = _statistics(grad) if to_host(grad).any() else 0
+    facts = {
+        "device": variable.device,
+        "backend": None if array is None else type(array),
+        "shape": None if array is None else array.shape,
+        "dtype": None if array is None else array.dtype,
+        "statistics": None if array is None else _statistics(array),
+        "grad": grad,
+    }
+    return "\n".join([variable.summary(), *(f"- {name}: {fact}" for name, fact in facts.items())])

@@ -1,0 +1,173 @@
+"""Reverse-mode differentiation: one iterative sweep for every device and every order."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Callable, Container, Iterable, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+from kusari.autograd.function_node import FunctionNode
+from kusari.autograd.graph_kernels import graph_kernels_of
+from kusari.autograd.node import VariableNode
+from kusari.autograd.variable import Variable, as_array
+from kusari.configuration import Mode, config, using_config
+from kusari.devices.device import Device
+from kusari.devices.dispatch import kernels_of
+from kusari.kernels import Kernels
+
+#: Sees the final gradient of a function's output, which may be ``None``; returns the one to use.
+Visitor = Callable[[VariableNode, Any], Any]
+
+
+class Sweep:
+    """One pass from outputs toward inputs.
+
+    Gradients are Variables if ``builds_graph``, else bare arrays. A gradient may be an array that
+    others see too (``a + b`` hands one array to both), so the sweep adds in place only into those
+    it knows to be its own.
+
+    Attributes:
+        pending: The gradient so far of each node whose creator has not run; in the end, of leaves.
+    """
+
+    def __init__(self, builds_graph: bool) -> None:
+        self.builds_graph = builds_graph
+        self.pending: dict[VariableNode, Any] = {}
+        self._owned: set[VariableNode] = set()
+        self._kernels_of: Callable[[Device], Kernels] = (
+            graph_kernels_of if builds_graph else kernels_of
+        )
+
+    def adopt(self, grad: Any, device: Device) -> Any:
+        """An array or a Variable in the form that this sweep works on."""
+        if grad is None or not self.builds_graph:
+            return as_array(grad)
+        return grad if isinstance(grad, Variable) else Variable._wrap(grad, device, True)
+
+    def add(self, node: VariableNode, grad: Any, device: Device, fresh: bool = False) -> None:
+        """Count ``grad`` toward a node's gradient. A ``fresh`` one is the sweep's to write into."""
+        earlier = self.pending.get(node)
+        k = self._kernels_of(device)
+        if earlier is None:
+            self.pending[node] = grad
+        elif self.builds_graph or not (fresh or node in self._owned):
+            self.pending[node], fresh = k.add(earlier, grad), True
+        elif node in self._owned:
+            k.accumulate(earlier, grad)
+        else:
+            k.accumulate(grad, earlier)
+            self.pending[node] = grad
+        if fresh and not self.builds_graph:
+            self._owned.add(node)
+
+    def take(self, node: VariableNode, device: Device) -> Any:
+        """A leaf's final gradient, in memory that nothing else uses."""
+        grad = self.pending[node]
+        return grad if node in self._owned else self._kernels_of(device).copy(grad)
+
+    def run(
+        self,
+        starts: Iterable[FunctionNode],
+        wanted: Container[VariableNode] | None,
+        visit: Visitor | None,
+    ) -> None:
+        """Run ``starts``, and every function that a gradient reaches, latest first.
+
+        Args:
+            starts: The creators of the nodes whose gradients were added beforehand.
+            wanted: The nodes whose gradients are computed; by default all that require one.
+            visit: Called for each output. By default, its Variable's ``grad`` is used if no other
+                gradient arrived, and is cleared.
+        """
+        with using_config("enable_backprop", self.builds_graph):
+            self._run(config._current.mode, starts, wanted, visit)
+
+    def _run(
+        self,
+        mode: Mode,
+        starts: Iterable[FunctionNode],
+        wanted: Container[VariableNode] | None,
+        visit: Visitor | None,
+    ) -> None:
+        pending, owned, track = self.pending, self._owned, not self.builds_graph
+        queued = {id(function): function for function in starts}
+        heap = sorted((-each.rank, order, each) for order, each in enumerate(queued.values()))
+        observed = bool(mode.function_hooks or mode.debug)
+        device, k = None, Kernels()
+        while heap:
+            function = heappop(heap)[2]
+            inputs = function.inputs
+            if inputs is None:  # unchained meanwhile
+                continue
+            gys, reached = [], False
+            for reference in function.outputs or ():
+                gy, node = None, reference()
+                if node is not None and node._creator_node is function:
+                    gy = pending.pop(node, None)
+                    if visit is not None:
+                        gy = visit(node, gy)
+                    elif (y := node._variable()) is not None and y._grad is not None:
+                        gy = self.adopt(y._grad, y._device) if gy is None else gy
+                        y._grad = None
+                    if gy is not None:
+                        reached = True
+                        owned.discard(node)
+                gys.append(gy)
+            needed = []
+            for node in inputs:
+                needed.append(node._requires_grad if wanted is None else node in wanted)
+            if not reached or True not in needed:
+                continue
+
+            if function._device is not device:
+                device = function._device
+                k = self._kernels_of(device)
+            if observed or function._hooks:
+                gxs = _backpropagate_observed(mode, function, k, needed, gys, pending)
+            else:
+                gxs = function._backpropagate(k, needed, gys, pending)
+
+            fresh = track and function.fresh_gradients
+            for node, need, gx in zip(inputs, needed, gxs):  # noqa: B905 (strict costs a tenth)
+                if gx is None or not need:
+                    continue
+                if node in pending:
+                    self.add(node, gx, device, fresh)
+                    continue
+                pending[node] = gx
+                if fresh:
+                    owned.add(node)
+                else:
+                    owned.discard(node)  # backward_accumulate may have taken an owned gradient
+                creator = node._creator_node
+                if creator is not None and id(creator) not in queued:
+                    queued[id(creator)] = creator
+                    heappush(heap, (-creator.rank, len(queued), creator))
+            gxs = gx = None  # type: ignore[assignment]
+
+
+def _backpropagate_observed(
+    mode: Mode,
+    function: FunctionNode,
+    k: Kernels,
+    needed: list[bool],
+    gys: list[Any],
+    pending: dict[VariableNode, Any],
+) -> Sequence[Any]:
+    observers = function._observers(mode)
+    in_data, out_grad = function._input_data(), tuple(map(as_array, gys))
+    for hook in observers:
+        hook.backward_preprocess(function, in_data, out_grad)
+    try:
+        gxs = function._backpropagate(k, needed, gys, pending)
+        if mode.debug:
+            function._refuse_nan([as_array(gx) for gx in gxs], "backward")
+    except Exception as error:
+        if function.stack is not None:
+            where = "".join(traceback.format_list(function.stack))
+            error.add_note(f"{function._impl_name} was applied at:\n{where}")
+        raise
+    for hook in observers:
+        hook.backward_postprocess(function, in_data, out_grad)
+    return gxs

@@ -1,0 +1,108 @@
+"""The base of built-in operations: a forward and a gradient, written once against a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kusari.autograd.function_node import FunctionNode
+from kusari.autograd.graph_kernels import graph_kernels_of
+from kusari.autograd.node import VariableNode
+from kusari.autograd.variable import Variable
+from kusari.configuration import Mode, config
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import device_of
+from kusari.errors import InvalidType, invalid_type
+from kusari.kernels import Kernels
+from kusari.shapes import broadcast_shapes
+from kusari.types import Array, Cache
+
+
+class Op(FunctionNode):
+    """An operation whose arithmetic is all calls to kernels.
+
+    ``run(k, *inputs)`` checks the arrays and returns the output, or a tuple of outputs.
+    ``vjp(k, *gys)`` returns a gradient, or a tuple with one or ``None`` for each input; with
+    several outputs, a ``gy`` is ``None`` if no gradient reached it.
+
+    In ordinary backprop ``k`` is the device's table and the values are arrays. Under double
+    backprop it offers the same names over Variables, and refuses floating-point arrays: so ``vjp``
+    takes what it needs from :meth:`retained_inputs` and :meth:`retained_outputs`.
+
+    Attributes:
+        needs_grad: During ``vjp``, whether each input's gradient is wanted.
+        cache: The place for a kernel's cache, to be handed to the gradient kernel.
+    """
+
+    run: Callable[..., Any]
+    vjp: Callable[..., Any]
+    needs_grad: Sequence[bool]
+    cache: Cache = None
+    _broadcasts = False
+
+    def __call__(self, *inputs: Any) -> Variable:
+        """Apply an operation that has one output."""
+        return self.apply(inputs)[0]
+
+    def invalid(self, expected: str, *arrays: Array) -> InvalidType:
+        """The error to raise for inputs that are not what was ``expected``."""
+        return invalid_type(type(self).__name__, expected, *arrays)
+
+    def expect_float(self, first: Array, *others: Array) -> None:
+        """Require one floating-point dtype. ``None`` among the ``others`` is passed over."""
+        dtype = first.dtype
+        if dtype.kind != "f":
+            raise self.invalid("floating-point input", first, *others)
+        for other in others:
+            if other is not None and other.dtype != dtype:
+                raise self.invalid("inputs of one dtype", first, *others)
+
+    def expect_broadcast(self, *arrays: Array) -> None:
+        """Require shapes that broadcast, and have each gradient summed back to its input's."""
+        if broadcast_shapes(*[array.shape for array in arrays]) is None:
+            raise self.invalid("shapes that broadcast together", *arrays)
+        self._broadcasts = True
+
+    def retained_inputs(self, k: Kernels) -> Sequence[Any]:
+        """The inputs named to ``retain_inputs``, in the form that ``k`` takes."""
+        return self.get_retained_inputs() if k.builds_graph else self._kept_inputs
+
+    def retained_outputs(self, k: Kernels) -> Sequence[Any]:
+        """The outputs named to ``retain_outputs``, in the form that ``k`` takes."""
+        return self.get_retained_outputs() if k.builds_graph else self._kept_outputs
+
+    def _compute(self, mode: Mode, arrays: list[Array]) -> tuple[Array, ...]:
+        device = self._device
+        try:
+            results = self.run(mode.kernels.get(device) or kernels_of(device), *arrays)
+        except AttributeError:
+            if any(array is None for array in arrays):
+                raise self.invalid("inputs that have arrays", *arrays) from None
+            raise
+        return results if type(results) is tuple else (results,)
+
+    def _finish(self, outputs: list[Variable]) -> tuple[Variable, ...]:
+        return tuple(outputs)
+
+    def _backpropagate(
+        self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
+    ) -> Sequence[Any]:
+        self.needs_grad = needed
+        gxs = self.vjp(k, *gys)
+        if type(gxs) is not tuple:
+            gxs = (gxs,)
+        if self._broadcasts:
+            return [
+                k.sum_to(gx, node.shape) if need and gx is not None else None
+                for gx, node, need in zip(gxs, self.inputs or (), needed, strict=True)
+            ]
+        return gxs
+
+    def forward(self, inputs: tuple[Array, ...]) -> tuple[Array, ...]:
+        self._device = device_of(inputs[0])
+        return self._compute(config._current.mode, list(inputs))
+
+    def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
+        needed = [i in target_input_indexes for i in range(len(self.inputs or ()))]
+        gxs = self._backpropagate(graph_kernels_of(self._device), needed, list(grad_outputs), {})
+        return tuple(gxs[i] for i in target_input_indexes)

@@ -1,0 +1,350 @@
+"""An array that remembers how it was computed."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any, Self
+
+from kusari.autograd import display
+from kusari.autograd.late import late
+from kusari.autograd.node import VariableNode
+from kusari.autograd.operators import Operators
+from kusari.devices.device import Device
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.movable import Movable
+from kusari.devices.registry import device_of, get_device, host_device, is_array
+from kusari.errors import DeviceMismatch, describe
+from kusari.types import Array, Shape
+
+if TYPE_CHECKING:
+    from kusari.autograd.function_node import FunctionNode
+
+__all__ = ["Variable", "VariableNode", "as_array", "as_variable"]
+
+
+class Variable(Operators, Movable):
+    """An array, its gradient and its place in the computational graph.
+
+    Args:
+        data: An array of any installed backend, or ``None``.
+        name: Shown in graph dumps.
+        grad: An initial gradient.
+        requires_grad: Whether backprop computes its gradient.
+    """
+
+    _array: Array = None
+    _device: Device
+    _grad: Any = None  # an array, or a Variable if it may have a history
+    _grad_dtype: Any = None
+    _loss_scale: float | None = None  # the factor that ``_grad`` carries
+    _node: VariableNode | None = None  # made when first needed
+    _requires_grad = True
+
+    def __init__(
+        self,
+        data: Array = None,
+        *,
+        name: str | None = None,
+        grad: Array = None,
+        requires_grad: bool = True,
+    ) -> None:
+        self._array = data
+        self._device = host_device() if data is None else device_of(data)
+        self._requires_grad = requires_grad
+        if name is not None:
+            self.name = name
+        if grad is not None:
+            self.grad = grad
+
+    @staticmethod
+    def _wrap(array: Array, device: Device, requires_grad: bool = False) -> Variable:
+        variable = object.__new__(Variable)
+        variable._array = array
+        variable._device = device
+        variable._requires_grad = requires_grad
+        return variable
+
+    @staticmethod
+    def _on_node(node: VariableNode, array: Array) -> Variable:
+        variable = Variable(array, requires_grad=node._requires_grad)
+        variable._node = node
+        return variable
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles are leaves: they have the values, not the history."""
+        state = vars(self) | {"_grad": self.grad, "name": self.name}
+        state.pop("_node", None)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        name = state.pop("name")
+        vars(self).update(state)
+        if name is not None:
+            self.name = name
+
+    def __repr__(self) -> str:
+        return display.format_variable(self, ", ")
+
+    def __str__(self) -> str:
+        return display.format_variable(self, " ")
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def summary(self) -> str:
+        """Its name, in angle brackets."""
+        return f"<variable {self.name}>" if self.name else f"<variable at {id(self):#x}>"
+
+    def debug_print(self) -> str:
+        """A description with statistics of the values and the gradient."""
+        return display.describe_variable(self)
+
+    @property
+    def array(self) -> Array:
+        """The values."""
+        return self._array
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        if array is not None and not self._device.is_array_supported(array):
+            self._device = device_of(array)
+        self._array = array
+        node = self._node
+        if node is not None:
+            node._describe(array)
+            if node._data is not None:
+                node._data = array
+
+    data = raw_array = array
+
+    @property
+    def shape(self) -> Shape:
+        return self._array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._array.ndim
+
+    @property
+    def size(self) -> int:
+        return self._array.size
+
+    @property
+    def dtype(self) -> Any:
+        return self._array.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def xp(self) -> Any:
+        """The array module of its device."""
+        return self._device.xp
+
+    def item(self) -> Any:
+        """Its only element as a Python number."""
+        return self._device.to_host(self._array).item()
+
+    @property
+    def grad(self) -> Array:
+        """The gradient as an array, or ``None``."""
+        grad = self._grad
+        return grad._array if isinstance(grad, Variable) else grad
+
+    @grad.setter
+    def grad(self, grad: Array) -> None:
+        self._check_grad(grad)
+        self._grad = grad
+
+    @property
+    def grad_var(self) -> Variable | None:
+        """The gradient as a Variable; after double backprop it has a history."""
+        grad = self._grad
+        if grad is not None and not isinstance(grad, Variable):
+            grad = self._grad = Variable._wrap(grad, self._device, True)
+        return grad
+
+    @grad_var.setter
+    def grad_var(self, grad: Variable | None) -> None:
+        self._check_grad(None if grad is None else grad._array)
+        self._grad = grad
+
+    def _check_grad(self, grad: Array) -> None:
+        if grad is not None and self._array is not None:
+            # During an update under loss scaling, a float16 parameter has a float32 gradient.
+            dtype = self._array.dtype if self._grad_dtype is None else self._grad_dtype
+            check_gradient("grad", grad, self._array.shape, dtype, self._device)
+
+    @property
+    def node(self) -> VariableNode:
+        """Its vertex in the graph."""
+        node = self._node
+        if node is None:
+            node = self._node = VariableNode(self, None)
+        return node
+
+    @property
+    def name(self) -> str | None:
+        return None if self._node is None else self._node.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self.node.name = name
+
+    @property
+    def label(self) -> str:
+        """A short text for graph dumps."""
+        return self.node.label
+
+    @property
+    def rank(self) -> int:
+        """The length of the longest path from a leaf."""
+        return self.node.rank
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether backprop computes its gradient."""
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self._requires_grad = self.node._requires_grad = bool(value)
+
+    @property
+    def creator(self) -> Any:
+        """The ``FunctionNode`` or old-style ``Function`` that computed it, or ``None``."""
+        return self.node.creator
+
+    @creator.setter
+    def creator(self, function: Any) -> None:
+        self.node.creator = function
+
+    @property
+    def creator_node(self) -> FunctionNode | None:
+        """The ``FunctionNode`` that computed it, or ``None``."""
+        return self.node.creator_node
+
+    @creator_node.setter
+    def creator_node(self, function: FunctionNode | None) -> None:
+        self.node.creator_node = function
+
+    def set_creator(self, gen_func: Any) -> None:
+        """Assign ``creator``."""
+        self.creator = gen_func
+
+    def set_creator_node(self, fnode: FunctionNode | None) -> None:
+        """Assign ``creator_node``."""
+        self.creator_node = fnode
+
+    def retain_data(self) -> None:
+        """Keep the array reachable through ``node.data``."""
+        self.node.retain_data()
+
+    def unchain(self) -> None:
+        """Make it a leaf."""
+        self.node.unchain()
+
+    def unchain_backward(self) -> None:
+        """Make it, and all it was computed from, leaves: truncated backprop through time."""
+        pending = [self.node._creator_node]
+        while pending:
+            function = pending.pop()
+            if function is not None and function.inputs is not None:
+                pending += [node._creator_node for node in function.inputs]
+                function.unchain()
+
+    def backward(
+        self,
+        retain_grad: bool = False,
+        enable_double_backprop: bool = False,
+        loss_scale: float | None = None,
+    ) -> None:
+        """Add to the ``grad`` of every leaf that it was computed from.
+
+        Backprop starts from its own ``grad``, or from 1 if that is unset and it has one element.
+
+        Args:
+            retain_grad: Also leave the gradients of intermediate Variables in their ``grad``.
+            enable_double_backprop: Record the computation, so that ``grad_var`` has a history.
+            loss_scale: Start from this factor instead of 1. Optimizers divide it out again.
+        """
+        late.backward(self, retain_grad, enable_double_backprop, loss_scale)
+
+    def cleargrad(self) -> None:
+        """Forget the gradient."""
+        self._grad = self._loss_scale = None
+
+    def zerograd(self) -> None:
+        """Set the gradient to zeros. Deprecated, because ``cleargrad`` is cheaper."""
+        warnings.warn("zerograd is deprecated; use cleargrad", DeprecationWarning, stacklevel=2)
+        self._fill_grad(0)
+
+    def _fill_grad(self, value: float) -> None:
+        if self._array is not None:
+            self._grad = kernels_of(self._device).full(self.shape, value, self.dtype)
+
+    def _adopt_shape(self, shape: Shape) -> None:
+        """Get an array before taking another Variable's values; parameters can."""
+
+    def copydata(self, var: Variable) -> None:
+        """Overwrite the values with those of ``var``, which may be on another device."""
+        if var._array is None:
+            if self._array is None:
+                return
+            var._adopt_shape(self.shape)
+        elif self._array is None:
+            self._adopt_shape(var.shape)
+        if var.shape != self.shape:
+            raise ValueError(f"copydata: expected the shape {self.shape}, got {var.shape}")
+        k, source = kernels_of(self._device), self._device.send_array(var._array)
+        k.assign(
+            self._array, source if source.dtype == self.dtype else k.astype(source, self.dtype)
+        )
+
+    def addgrad(self, var: Variable) -> None:
+        """Add the gradient of ``var``, which may be on another device, to its own."""
+        if var._grad is None:
+            return
+        if self._array is None:
+            self._adopt_shape(var.shape)
+        k, source = kernels_of(self._device), self._device.send_array(var.grad)
+        check_gradient("addgrad", source, self.shape, self.dtype, self._device)
+        self._grad = k.copy(source) if self._grad is None else k.add(self.grad, source)
+
+    def to_device(self, device: Any) -> Self:
+        """Move the array and the gradient to the device of that spec."""
+        target = get_device(device)
+        array, grad = target.send(self._array), target.send(self.grad)
+        self._device = target
+        self.array = array
+        if isinstance(self._grad, Variable):
+            self._grad._device, self._grad.array = target, grad
+        else:
+            self._grad = grad
+        return self
+
+
+def check_gradient(
+    where: str, grad: Array, shape: Shape | None, dtype: Any, device: Device
+) -> None:
+    """Raise unless ``grad`` could be the gradient of such an array on ``device``."""
+    if not is_array(grad):
+        raise TypeError(f"{where}: expected an array as the gradient, got {type(grad).__name__}")
+    if not device.is_array_supported(grad):
+        raise DeviceMismatch(f"{where}: expected a gradient on {device}, got {device_of(grad)}")
+    if grad.dtype != dtype:
+        raise TypeError(f"{where}: expected a gradient of dtype {dtype}, got {describe(grad)}")
+    if grad.shape != shape:
+        raise ValueError(f"{where}: expected a gradient of shape {shape}, got {describe(grad)}")
+
+
+def as_variable(obj: Any) -> Variable:
+    """A Variable as it is; an array wrapped in one that needs no gradient."""
+    return obj if isinstance(obj, Variable) else Variable(obj, requires_grad=False)
+
+
+def as_array(obj: Any) -> Array:
+    """A Variable's array; anything else as it is."""
+    return obj._array if isinstance(obj, Variable) else obj

@@ -1,0 +1,85 @@
+"""Device-neutral helpers for code that works on arrays or Variables of any backend."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy
+
+from kusari.autograd.variable import Variable
+from kusari.devices.device import Device
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import device_of, get_device, host_device, is_array, to_host
+from kusari.errors import invalid_type
+from kusari.plugins.loader import plugins
+from kusari.shapes import broadcast_shapes
+from kusari.types import Array
+
+__all__ = [
+    "Device",
+    "copyto",
+    "get_array_module",
+    "get_device",
+    "get_device_from_array",
+    "is_arrays_compatible",
+    "seed",
+    "to_host",
+    "using_device",
+]
+
+
+def _devices(values: Any) -> Iterator[Device]:
+    for value in values:
+        if isinstance(value, Variable):
+            yield value.device
+        elif is_array(value):
+            yield device_of(value)
+
+
+def get_device_from_array(*arrays: Any) -> Device:
+    """The device of the first array or Variable that is not on the host; else the host."""
+    host = host_device()
+    return next((device for device in _devices(arrays) if device.memory is not host), host)
+
+
+def get_array_module(*args: Any) -> Any:
+    """The ``xp`` of :func:`get_device_from_array`."""
+    return get_device_from_array(*args).xp
+
+
+def is_arrays_compatible(arrays: Any) -> bool:
+    """Whether one function could take all of these arrays. ``None`` entries are ignored."""
+    return len({device.memory for device in _devices(arrays)}) <= 1
+
+
+@contextlib.contextmanager
+def using_device(device_spec: Any) -> Iterator[Device]:
+    """Have a device's ``xp`` create its arrays on that device until the block ends."""
+    device = get_device(device_spec)
+    with device.create_context():
+        yield device
+
+
+def copyto(dst: Array, src: Array) -> None:
+    """Overwrite ``dst`` with ``src``, which may live on another device and may broadcast."""
+    device = device_of(dst)
+    k, source = kernels_of(device), device.send_array(src)
+    if source.dtype != dst.dtype:
+        if not numpy.can_cast(source.dtype, dst.dtype, "same_kind"):
+            raise TypeError(f"copyto: cannot store {source.dtype} values in a {dst.dtype} array")
+        source = k.astype(source, dst.dtype)
+    if source.shape != dst.shape:
+        if broadcast_shapes(source.shape, dst.shape) != dst.shape:
+            raise invalid_type("copyto", "a source that broadcasts to the destination", dst, source)
+        source = k.broadcast_to(source, dst.shape)
+    k.assign(dst, source)
+
+
+def seed(value: int) -> None:
+    """Seed ``numpy.random``, which initializers draw from, and every device that works."""
+    numpy.random.seed(value)
+    for backend in plugins().backends.values():
+        for device in backend.usable_devices():
+            device.seed(value)

@@ -1,0 +1,314 @@
+"""The operators ``+ - * / // **`` and negation, with broadcasting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.late import late
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_variable
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import device_of, is_array
+from kusari.errors import invalid_type
+from kusari.kernels import Kernels
+from kusari.types import Array
+
+__all__ = ["add"]
+
+
+class Binary(Op):
+    """An operator on two arrays of one dtype."""
+
+    symbol = ""
+
+    @property
+    def label(self) -> str:
+        return f"_ {self.symbol} _"
+
+    def check(self, a: Array, b: Array) -> None:
+        """Require one dtype and shapes that broadcast."""
+        if a.dtype != b.dtype:
+            raise self.invalid("inputs of one dtype", a, b)
+        if a.shape != b.shape:
+            self.expect_broadcast(a, b)
+
+
+class Add(Binary):
+    symbol = "+"
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.check(a, b)
+        return k.add(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        return gy, gy
+
+
+class Sub(Binary):
+    symbol = "-"
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.check(a, b)
+        return k.sub(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        return gy, k.neg(gy) if self.needs_grad[1] else None
+
+
+class Mul(Binary):
+    symbol = "*"
+    fresh_gradients = True
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.check(a, b)
+        self.retain_inputs((0, 1))
+        return k.mul(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        (a, b), (need_a, need_b) = self.retained_inputs(k), self.needs_grad
+        return k.mul(gy, b) if need_a else None, k.mul(gy, a) if need_b else None
+
+
+class Div(Binary):
+    symbol = "/"
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.expect_float(a)
+        self.check(a, b)
+        self.retain_inputs((1,))
+        self.retain_outputs((0,))
+        return k.div(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        (b,), (y,) = self.retained_inputs(k), self.retained_outputs(k)
+        ga = k.div(gy, b)
+        return ga, k.neg(k.mul(ga, y)) if self.needs_grad[1] else None
+
+
+class Pow(Binary):
+    symbol = "**"
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.expect_float(a)
+        self.check(a, b)
+        self.retain_inputs((0, 1))
+        self.retain_outputs((0,))
+        return k.pow(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        (a, b), (y,) = self.retained_inputs(k), self.retained_outputs(k)
+        ga = gb = None
+        at_zero = k.equal(a, 0)
+        if self.needs_grad[0]:  # a ** 0 is constant, also at a = 0
+            base = k.where(k.where(at_zero, k.equal(b, 0), False), 1, a)
+            ga = k.mul(k.mul(gy, b), k.pow(base, k.sub(b, 1)))
+        if self.needs_grad[1]:  # 0 ** b is constant too
+            gb = k.mul(k.mul(gy, y), k.log(k.where(at_zero, 1, a)))
+        return ga, gb
+
+
+class FloorDiv(Binary):
+    symbol = "//"
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.check(a, b)
+        return k.floor_divide(a, b)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        zeros = k.full(gy.shape, 0, gy.dtype)
+        return zeros, zeros
+
+
+class WithConstant(Op):
+    """An operator on an array and a Python number, which takes the array's dtype."""
+
+    form = ""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+    @property
+    def label(self) -> str:
+        return self.form.format(self.value)
+
+    def operand(self, x: Array) -> float:
+        """The number, unless ``x`` is of integers and would truncate it."""
+        if x.dtype.kind == "f":
+            return self.value
+        if x.dtype.kind == "b" or not math.isfinite(self.value) or self.value != int(self.value):
+            raise self.invalid(f"floating-point input beside the number {self.value}", x)
+        return int(self.value)
+
+
+class AddConstant(WithConstant):
+    form = "_ + {}"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.add(x, self.operand(x))
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return gy
+
+
+class SubConstant(WithConstant):
+    form = "_ - {}"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.sub(x, self.operand(x))
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return gy
+
+
+class SubFromConstant(WithConstant):
+    form = "{} - _"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.sub(self.operand(x), x)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.neg(gy)
+
+
+class MulConstant(WithConstant):
+    form = "_ * {}"
+    fresh_gradients = True
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.mul(x, self.operand(x))
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.mul(gy, self.operand(gy))
+
+
+class DivConstant(WithConstant):
+    form = "_ / {}"
+    fresh_gradients = True
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        return k.div(x, self.value)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.div(gy, self.value)
+
+
+class DivFromConstant(WithConstant):
+    form = "{} / _"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.retain_inputs((0,))
+        self.retain_outputs((0,))
+        return k.div(self.value, x)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (x,), (y,) = self.retained_inputs(k), self.retained_outputs(k)
+        return k.neg(k.mul(gy, k.div(y, x)))
+
+
+class PowConstant(WithConstant):
+    form = "_ ** {}"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.retain_inputs((0,))
+        return k.pow(x, self.value)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (x,) = self.retained_inputs(k)
+        exponent = self.value - 1 if self.value else 0  # x ** 0 is constant, also at x = 0
+        return k.mul(gy, k.mul(k.pow(x, exponent), self.value))
+
+
+class PowFromConstant(WithConstant):
+    form = "{} ** _"
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.retain_outputs((0,))
+        return k.pow(self.value, x)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (y,) = self.retained_outputs(k)
+        base = self.value or 1  # 0 ** x is constant
+        return k.mul(gy, k.mul(y, math.log(base) if base > 0 else math.nan))
+
+
+class Neg(Op):
+    fresh_gradients = True
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.neg(x)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.neg(gy)
+
+
+def _like(variable: Variable, other: Any, symbol: str) -> Any:
+    """The operand beside a Variable: a Python number, or an array of the Variable's dtype."""
+    if isinstance(other, numpy.generic):
+        other = other.item()
+    if isinstance(other, (int, float)):
+        return other
+    if not is_array(other):
+        raise TypeError(f"{symbol}: expected a Variable, an array or a number, got {type(other)}")
+    if other.dtype == variable.dtype:
+        return other
+    if not numpy.can_cast(other.dtype, variable.dtype, "same_kind"):
+        raise invalid_type(symbol, "an array that fits the Variable's dtype", variable, other)
+    return kernels_of(device_of(other)).astype(other, variable.dtype)
+
+
+def as_operands(a: Any, b: Any) -> tuple[Any, Any]:
+    """Two operands, of which one may be a number: that becomes a 0-d array like the other."""
+    if isinstance(a, (int, float)) and not isinstance(b, (int, float)):
+        return as_operands(b, a)[::-1]
+    if isinstance(b, (int, float)):
+        like = as_variable(a)
+        number = b if like.dtype.kind == "b" else WithConstant(b).operand(like)
+        return a, kernels_of(like.device).full((), number, like.dtype)
+    return a, b
+
+
+def _operator(
+    name: str,
+    both: type[Binary],
+    number_second: type[WithConstant] | None,
+    number_first: type[WithConstant] | None,
+) -> None:
+    def apply(a: Any, b: Any) -> Variable:
+        if not isinstance(b, Variable):
+            b = _like(a, b, both.symbol)
+            if isinstance(b, (int, float)):
+                return number_second(b)(a) if number_second else both()(*as_operands(a, b))
+        elif not isinstance(a, Variable):
+            a = _like(b, a, both.symbol)
+            if isinstance(a, (int, float)):
+                return number_first(a)(b) if number_first else both()(*as_operands(a, b))
+        return both().apply((a, b))[0]
+
+    setattr(late, name, graph_kernel(name)(apply))
+
+
+_operator("add", Add, AddConstant, AddConstant)
+_operator("sub", Sub, SubConstant, SubFromConstant)
+_operator("mul", Mul, MulConstant, MulConstant)
+_operator("div", Div, DivConstant, DivFromConstant)
+_operator("pow", Pow, PowConstant, PowFromConstant)
+_operator("floor_divide", FloorDiv, None, None)
+late.neg = graph_kernel("neg")(lambda x: Neg()(x))
+
+
+def add(*xs: Any) -> Variable:
+    """The sum of two or more operands, which broadcast. All but the first may be numbers."""
+    if len(xs) < 2:
+        raise TypeError(f"add: expected two or more operands, got {len(xs)}")
+    total = as_variable(xs[0])
+    for x in xs[1:]:
+        total = total + x
+    return total

@@ -1,0 +1,115 @@
+"""Reading from and adding to the positions that a NumPy index names."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.late import late
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import host_device, is_array
+from kusari.errors import InvalidType, describe
+from kusari.kernels import Kernels
+from kusari.types import Array, Shape
+
+__all__ = ["get_item"]
+
+Index = tuple[Any, ...]
+
+
+class InvalidIndex(InvalidType, IndexError, ValueError):
+    """An index does not fit the array that it is applied to."""
+
+
+def _entry(entry: Any) -> Any:
+    """One entry of an index as a slice, ``None``, ``...``, an integer or an array."""
+    entry = as_array(entry)
+    if entry is None or entry is ... or isinstance(entry, slice):
+        return entry
+    if isinstance(entry, (list, tuple, range, bool, numpy.bool_)):
+        array = numpy.asarray(entry)
+        return array if array.size else array.astype(numpy.int64)
+    return entry if is_array(entry) else operator.index(entry)
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return entry.ndim if is_array(entry) and entry.dtype.kind == "b" else 1
+
+
+def checked_index(operation: str, x: Variable, slices: Any) -> Index:
+    """``slices`` as a tuple whose integers are in range and whose arrays are on the device."""
+
+    def invalid(expected: str, actual: object) -> InvalidIndex:
+        message = f"{operation}: expected {expected} for {describe(x)}, got {actual}"
+        return InvalidIndex(expected, str(actual), message)
+
+    nested = isinstance(slices, list) and not all(isinstance(each, int) for each in slices)
+    several = isinstance(slices, tuple) or (nested and not isinstance(slices[0], numpy.generic))
+    index = [_entry(entry) for entry in (slices if several else (slices,))]
+    free = x.ndim - sum(map(_axes_taken, index))
+    if free < 0 or sum(entry is ... for entry in index) > 1:
+        raise invalid(f"at most {x.ndim} indices and one ellipsis", f"{len(index)} entries")
+    axis = 0
+    for position, entry in enumerate(index):
+        taken = free if entry is ... else _axes_taken(entry)
+        lengths, axis = x.shape[axis : axis + taken], axis + taken
+        if isinstance(entry, int):
+            if not -lengths[0] <= entry < lengths[0]:
+                raise invalid(f"an index within axis {axis - 1}", entry)
+        elif entry is not None and entry is not ... and not isinstance(entry, slice):
+            if entry.dtype.kind in "iu":  # checked where it lives: on the host, that is at once
+                home = host_device() if isinstance(entry, numpy.ndarray) else x.device
+                what = f"{operation}: on axis {axis - 1}, the index"
+                kernels_of(home).check_indices(
+                    home.send(entry), -lengths[0], lengths[0], None, what
+                )
+            elif entry.dtype.kind != "b" or entry.shape != lengths:
+                raise invalid(f"integers, or a mask of the shape {lengths}", describe(entry))
+            index[position] = x.device.send(entry)
+    return tuple(index)
+
+
+class GetItem(Op):
+    fresh_gradients = True
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.shape = x.shape
+        return k.get_item(x, self.index)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.scatter(gy, self.index, self.shape)
+
+
+class Scatter(Op):
+    def __init__(self, index: Index, shape: Shape) -> None:
+        self.index, self.shape = index, shape
+
+    def run(self, k: Kernels, values: Array) -> Array:
+        return k.scatter(values, self.index, self.shape)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.get_item(gy, self.index)
+
+
+def get_item(x: Any, slices: Any) -> Variable:
+    """``x[slices]`` by NumPy's rules. A position that is read twice gets both gradients.
+
+    As in older NumPy, a list that holds more than integers stands for a tuple.
+    """
+    x = as_variable(x)
+    return GetItem(checked_index("get_item", x, slices))(x)
+
+
+graph_kernel("get_item")(lambda x, index: GetItem(tuple(map(as_array, index)))(x))
+graph_kernel("scatter")(lambda x, index, shape: Scatter(tuple(map(as_array, index)), shape)(x))
+late.get_item = get_item

@@ -1,0 +1,98 @@
+"""Functions that join arrays or cut them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import Any
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_array
+from kusari.devices.registry import is_array, to_host
+from kusari.errors import InvalidType, invalid_type
+from kusari.kernels import Kernels
+from kusari.shapes import as_int, as_ints, normalize_axis
+from kusari.types import Array, Shape
+
+__all__ = ["concat", "split_axis"]
+
+
+class Concat(Op):
+    def __init__(self, axis: int = 1) -> None:
+        self.axis = as_int("concat", "axis", axis)
+
+    def run(self, k: Kernels, *xs: Array) -> Array:
+        if not xs:
+            raise InvalidType("an input", "none", "Concat: expected at least one input, got none")
+        first = xs[0]
+        self.axis = axis = normalize_axis("Concat", self.axis, first)
+        frame = first.dtype, first.ndim, first.shape[:axis], first.shape[axis + 1 :]
+        for x in xs:
+            if (x.dtype, x.ndim, x.shape[:axis], x.shape[axis + 1 :]) != frame:
+                raise self.invalid(
+                    f"one dtype, and shapes that differ on axis {axis} only", first, x
+                )
+        self.sizes = tuple([x.shape[axis] for x in xs])
+        return k.concat(xs, axis)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
+        return k.split(gy, self.sizes, self.axis)
+
+
+@graph_kernel("concat")
+def concat(xs: Iterable[Any], axis: int = 1) -> Variable:
+    """Join arrays along an existing axis; their other lengths are equal."""
+    return Concat(axis)(*xs)
+
+
+class SplitAxis(Op):
+    def __init__(self, sizes: Shape, axis: int) -> None:
+        self.sizes, self.axis = sizes, axis
+
+    def run(self, k: Kernels, x: Array) -> tuple[Array, ...]:
+        self.shape, self.dtype = x.shape, x.dtype
+        return k.split(x, self.sizes, self.axis)
+
+    def vjp(self, k: Kernels, *gys: Array) -> Array:
+        before, after = self.shape[: self.axis], self.shape[self.axis + 1 :]
+        pieces = [
+            k.full((*before, size, *after), 0, self.dtype) if gy is None else gy
+            for gy, size in zip(gys, self.sizes, strict=True)
+        ]
+        return k.concat(pieces, self.axis)
+
+
+@graph_kernel("split")
+def split_sizes(x: Any, sizes: Shape, axis: int) -> tuple[Variable, ...]:
+    """Cut ``x`` into pieces whose ``sizes`` are known to add up to its length on ``axis``."""
+    return SplitAxis(sizes, axis).apply((x,))
+
+
+def split_axis(x: Any, indices_or_sections: Any, axis: int, force_tuple: bool = True) -> Any:
+    """Cut ``x`` along an axis.
+
+    Args:
+        x: The array to cut.
+        indices_or_sections: A number of equal pieces, or the rising positions of the cuts.
+        axis: The axis to cut along.
+        force_tuple: If false, a single piece is returned as it is, not in a tuple.
+    """
+    axis = normalize_axis("split_axis", axis, x)
+    length, cuts = x.shape[axis], as_array(indices_or_sections)
+    cuts = to_host(cuts).tolist() if is_array(cuts) else cuts
+    if isinstance(cuts, Iterable):
+        positions = as_ints("split_axis", "position", cuts)
+        edges = [0, *(slice(position).indices(length)[1] for position in positions), length]
+        sizes = tuple(stop - start for start, stop in pairwise(edges))
+        if min(sizes) < 0:
+            raise ValueError(f"split_axis: expected rising positions, got {positions}")
+    else:
+        count = as_int("split_axis", "number of pieces", cuts)
+        if count < 1:
+            raise ValueError(f"split_axis: expected at least one piece, got {count}")
+        if length % count:
+            raise invalid_type("split_axis", f"a length on axis {axis} that {count} divides", x)
+        sizes = (length // count,) * count
+    pieces = split_sizes(x, sizes, axis)
+    return pieces if force_tuple or len(pieces) > 1 else pieces[0]

@@ -1,0 +1,130 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.late import late
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable
+from kusari.errors import invalid_type
+from kusari.functions.shape import reshape
+from kusari.kernels import Kernels
+from kusari.kernels.compose import cast, swap_last
+from kusari.shapes import broadcast_shapes
+from kusari.types import Array
+
+__all__ = ["linear", "matmul"]
+
+
+class MatMul(Op):
+    """The product of two stacks of matrices, either of which may be transposed first."""
+
+    fresh_gradients = True
+
+    def __init__(self, transa: bool = False, transb: bool = False) -> None:
+        self.transa, self.transb = transa, transb
+
+    def _factors(self, k: Kernels, a: Array, b: Array) -> tuple[Array, Array]:
+        dtype = max(a.dtype, b.dtype)
+        a, b = cast(k, a, dtype), cast(k, b, dtype)
+        return swap_last(k, a) if self.transa else a, swap_last(k, b) if self.transb else b
+
+    def run(self, k: Kernels, a: Array, b: Array) -> Array:
+        self.expect_float(a)
+        self.expect_float(b)
+        left, right = self._factors(k, a, b)
+        if (
+            left.shape[-1] != right.shape[-2]
+            or broadcast_shapes(a.shape[:-2], b.shape[:-2]) is None
+        ):
+            raise self.invalid("equal inner lengths and leading axes that broadcast", left, right)
+        self.retain_inputs((0, 1))
+        return k.matmul(left, right)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        a, b = self.retained_inputs(k)
+        left, right = self._factors(k, a, b)
+
+        def gradient(of: Array, transposed: bool, first: Array, second: Array) -> Array:
+            if transposed:
+                first, second = swap_last(k, second), swap_last(k, first)
+            return cast(k, k.sum_to(k.matmul(first, second), of.shape), of.dtype)
+
+        return (
+            gradient(a, self.transa, gy, swap_last(k, right)) if self.needs_grad[0] else None,
+            gradient(b, self.transb, swap_last(k, left), gy) if self.needs_grad[1] else None,
+        )
+
+
+@graph_kernel("matmul")
+def matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Variable:
+    """``a @ b`` by NumPy's rules for vectors and stacks, in the wider of the two dtypes.
+
+    ``transa`` and ``transb`` first swap the last two axes of an operand that has them.
+    """
+    if a.ndim > 1 and b.ndim > 1:
+        return MatMul(transa, transb)(a, b)
+    if a.ndim == 0 or b.ndim == 0:
+        raise invalid_type("matmul", "operands of at least one axis", a, b)
+    row, column = a.ndim == 1, b.ndim == 1
+    y = MatMul(transa and not row, transb and not column)(
+        reshape(a, (1, a.size)) if row else a, reshape(b, (b.size, 1)) if column else b
+    )
+    return reshape(y, y.shape[:-2] + y.shape[-2:][row : 2 - column])
+
+
+late.matmul = matmul
+
+
+class LinearFunction(Op):
+    fresh_gradients = True
+
+    def __init__(self, n_batch_axes: int = 1) -> None:
+        self.n_batch_axes = n_batch_axes
+
+    def run(self, k: Kernels, x: Array, W: Array, b: Array = None) -> Array:
+        self.expect_float(x)
+        self.expect_float(W, b)
+        batch, features = x.shape[: self.n_batch_axes], x.shape[self.n_batch_axes :]
+        if not features or W.ndim != 2 or math.prod(features) != W.shape[1]:
+            raise self.invalid("x (batch axes, then I values) and W (O, I)", x, W)
+        if b is not None and b.shape != W.shape[:1]:
+            raise self.invalid("W (O, I) and b (O,)", W, b)
+        self.retain_inputs((0, 1))
+        if x.ndim == 2 and x.dtype == W.dtype:
+            return k.linear(x, W, b)
+        y = k.linear(
+            self._rows(k, x, W), cast(k, W, x.dtype), b if b is None else cast(k, b, x.dtype)
+        )
+        return k.reshape(y, (*batch, W.shape[0]))
+
+    def _rows(self, k: Kernels, x: Array, W: Array) -> Array:
+        return k.reshape(x, (math.prod(x.shape[: self.n_batch_axes]), W.shape[1]))
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
+        (x, W), count = self.retained_inputs(k), len(self.needs_grad)
+        needed = (*self.needs_grad, False)[:3]
+        if x.ndim == 2 and x.dtype == W.dtype:
+            return k.linear_grad(x, W, gy, needed)[:count]
+        rows = self._rows(k, x, W)
+        gy = k.reshape(gy, (rows.shape[0], W.shape[0]))
+        gx, *rest = k.linear_grad(rows, cast(k, W, x.dtype), gy, needed)[:count]
+        gx = gx if gx is None else k.reshape(gx, x.shape)
+        return gx, *(g if g is None else cast(k, g, W.dtype) for g in rest)
+
+
+def linear(x: Any, W: Any, b: Any = None, n_batch_axes: int = 1) -> Variable:
+    """The affine map ``x @ W.T + b``, in the dtype of ``x``.
+
+    Args:
+        x: ``n_batch_axes`` leading axes, then any number that hold I values together.
+        W: (O, I)
+        b: (O,), or ``None``.
+        n_batch_axes: How many leading axes of ``x`` the result keeps before its last, O.
+    """
+    if n_batch_axes < 1:
+        raise ValueError(f"linear: expected n_batch_axes of at least 1, got {n_batch_axes}")
+    return LinearFunction(n_batch_axes).apply((x, W) if b is None else (x, W, b))[0]

@@ -1,0 +1,115 @@
+"""Functions that give the same elements another shape, order of axes or dtype."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.late import late
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_variable
+from kusari.kernels import Kernels
+from kusari.shapes import as_ints, broadcast_shapes, normalize_axis
+from kusari.types import Array, Axes, Shape
+
+__all__ = ["broadcast_to", "cast", "reshape", "transpose"]
+
+
+class Reshape(Op):
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        shape, self.original = self.shape, x.shape
+        if shape.count(-1) == 1 and (known := -math.prod(shape)):
+            shape = tuple([x.size // known if length == -1 else length for length in shape])
+        if math.prod(shape) != x.size or min(shape, default=0) < 0:
+            raise self.invalid(f"as many elements as the shape {self.shape} has", x)
+        return k.reshape(x, shape)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.reshape(gy, self.original)
+
+
+@graph_kernel("reshape")
+def reshape(x: Any, shape: Any) -> Variable:
+    """The elements of ``x``, in C order, in ``shape``. One length may be -1, to be inferred."""
+    shape = as_ints("reshape", "shape", shape)
+    return as_variable(x) if x.shape == shape else Reshape(shape)(x)
+
+
+class Transpose(Op):
+    def __init__(self, axes: Axes | None = None) -> None:
+        self.axes = axes
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        named = range(x.ndim)[::-1] if self.axes is None else self.axes
+        self.order = tuple([normalize_axis("Transpose", axis, x) for axis in named])
+        if sorted(self.order) != list(range(x.ndim)):
+            raise self.invalid(f"an array of which {self.axes} names each axis once", x)
+        return k.transpose(x, self.order)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.transpose(gy, tuple(map(self.order.index, range(gy.ndim))))
+
+
+@graph_kernel("transpose")
+def transpose(x: Any, axes: Any = None) -> Variable:
+    """Permute the axes: axis ``i`` of the result is ``axes[i]``. By default, reverse them."""
+    return Transpose(None if axes is None else as_ints("transpose", "axis", axes))(x)
+
+
+class BroadcastTo(Op):
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        if broadcast_shapes(x.shape, self.shape) != self.shape or min(self.shape, default=0) < 0:
+            raise self.invalid(f"an array that broadcasts to {self.shape}", x)
+        self.original = x.shape
+        return k.broadcast_to(x, self.shape)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.sum_to(gy, self.original)
+
+
+@graph_kernel("broadcast_to")
+def broadcast_to(x: Any, shape: Any) -> Variable:
+    """Repeat ``x`` along new leading axes and axes of length 1, until it has ``shape``."""
+    shape = as_ints("broadcast_to", "shape", shape)
+    return as_variable(x) if x.shape == shape else BroadcastTo(shape)(x)
+
+
+class Cast(Op):
+    fresh_gradients = True
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = numpy.dtype(dtype)
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.original = x.dtype
+        return k.astype(x, self.dtype)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.astype(gy, self.original) if self.original.kind == self.dtype.kind == "f" else None
+
+
+def cast(x: Any, typ: Any) -> Variable:
+    """``x`` in the dtype ``typ``. Gradients flow between floating-point dtypes only."""
+    return as_variable(x) if x.dtype == typ else Cast(typ)(x)
+
+
+class Duplicate(Op):
+    def run(self, k: Kernels, x: Array) -> Array:
+        return k.copy(x)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return gy
+
+
+graph_kernel("astype")(lambda x, dtype: Cast(dtype)(x))
+graph_kernel("copy")(lambda x: Duplicate()(x))
+late.reshape, late.transpose = reshape, transpose

@@ -1,0 +1,326 @@
+"""The building block of models: parameters, persistent values and a ``forward``."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy
+
+from kusari import backend
+from kusari.autograd import hooks
+from kusari.autograd.late import late
+from kusari.autograd.parameter import Parameter
+from kusari.configuration import config
+from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
+from kusari.devices.registry import is_array
+from kusari.initializer import NaN
+from kusari.link_hook import LinkCall, LinkHook
+from kusari.serializer import AbstractSerializer
+
+
+class Link(DeviceResident):
+    """A layer. Parameters that are assigned as attributes inside :meth:`init_scope` belong to it.
+
+    Its walks (:meth:`params`, :meth:`links` and the like) cover all links below it too.
+
+    Args:
+        **params: The older way to add parameters: a shape, or a shape and a dtype, for each name.
+
+    Attributes:
+        name: Its name in the link that holds it.
+    """
+
+    name: str | None = None
+    _local_link_hooks: dict[str, LinkHook] | None = None
+    _within_init_scope = False
+    _params: set[str]
+    _persistent: set[str]
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._params, self._persistent = set(), set()
+        for name, spec in params.items():
+            with_dtype = isinstance(spec, tuple) and len(spec) == 2 and not _is_length(spec[1])
+            self.add_param(name, *(spec if with_dtype else (spec,)))
+
+    @classmethod
+    def from_params(cls, *args: Any, **kwargs: Any) -> Self:
+        """Build a link around existing arrays; the links that can do so override this."""
+        raise NotImplementedError(f"{cls.__name__} has no from_params")
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        """The names and values that ``str`` shows."""
+        return iter(())
+
+    def __str__(self) -> str:
+        specs = ", ".join(f"{name}={value}" for name, value in self.printable_specs)
+        return f"{type(self).__name__}({specs})"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        shared = config._current.mode.link_hooks
+        if not (shared or self._local_link_hooks):
+            return self._forward_method()(*args, **kwargs)
+        observers = list((shared | self.local_link_hooks).values())
+        for hook in observers:
+            hook.forward_preprocess(LinkCall(self, "forward", args, kwargs))
+        out = self._forward_method()(*args, **kwargs)
+        for hook in observers:
+            hook.forward_postprocess(LinkCall(self, "forward", args, kwargs, out))
+        return out
+
+    def _forward_method(self) -> Any:
+        """``forward``, unless a base class after ``Link`` has a ``__call__``."""
+        return getattr(super(), "__call__", None) or self.forward  # noqa: B004
+
+    @property
+    def within_init_scope(self) -> bool:
+        """Whether an :meth:`init_scope` block is open."""
+        return self._within_init_scope
+
+    @contextlib.contextmanager
+    def init_scope(self) -> Iterator[None]:
+        """A block in which assigning a parameter, or a link to a chain, registers it."""
+        if "_params" not in vars(self):
+            raise RuntimeError(f"{type(self).__name__}: call super().__init__() before init_scope")
+        outer, self._within_init_scope = self._within_init_scope, True
+        try:
+            yield
+        finally:
+            self._within_init_scope = outer
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._within_init_scope and isinstance(value, Parameter):
+            value.name = name
+            self._params.add(name)
+            self._persistent.discard(name)
+            if self._device is not None:
+                value.to_device(self._device)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        self._params.discard(name)
+        self._persistent.discard(name)
+        super().__delattr__(name)
+
+    def _require_free(self, name: str) -> None:
+        if name in vars(self):
+            raise AttributeError(f"{type(self).__name__} already has an attribute {name!r}")
+
+    def add_param(
+        self, name: str, shape: Any = None, dtype: Any = numpy.float32, initializer: Any = None
+    ) -> None:
+        """Register a new parameter. ``dtype`` applies only if there is no ``initializer``."""
+        self._require_free(name)
+        with self.init_scope():
+            setattr(
+                self, name, Parameter(NaN(dtype) if initializer is None else initializer, shape)
+            )
+
+    def add_persistent(self, name: str, value: Any) -> None:
+        """Add an attribute that is saved and moved with the link, but not trained."""
+        self._require_free(name)
+        vars(self)[name] = value
+        self.register_persistent(name)
+
+    def register_persistent(self, name: str) -> None:
+        """Make an existing attribute persistent."""
+        if not hasattr(self, name):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r} to register")
+        self._persistent.add(name)
+        self._params.discard(name)
+
+    def _named_children(self) -> list[tuple[str, Link]]:
+        return []
+
+    def children(self) -> Iterator[Link]:
+        """The links directly below it."""
+        return (child for _, child in self._named_children())
+
+    def links(self, skipself: bool = False) -> Iterator[Link]:
+        """Itself and every link below it, parents first."""
+        if not skipself:
+            yield self
+        for _, child in self._named_children():
+            yield from child.links()
+
+    def namedlinks(self, skipself: bool = False) -> Iterator[tuple[str, Link]]:
+        """:meth:`links` with their paths, such as ``'/block/conv'``."""
+        if not skipself:
+            yield "/", self
+        for name, child in self._named_children():
+            yield f"/{name}", child
+            for path, link in child.namedlinks(True):
+                yield f"/{name}{path}", link
+
+    def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
+        """Every parameter, once for each name that it has."""
+        attributes = vars(self)
+        for name in sorted(self._params):
+            if include_uninit or attributes[name].array is not None:
+                yield attributes[name]
+        for _, child in self._named_children():
+            yield from child.params(include_uninit)
+
+    def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """:meth:`params` with their paths, such as ``'/block/conv/W'``."""
+        attributes = vars(self)
+        for name in sorted(self._params):
+            if include_uninit or attributes[name].array is not None:
+                yield f"/{name}", attributes[name]
+        for name, child in self._named_children():
+            for path, param in child.namedparams(include_uninit):
+                yield f"/{name}{path}", param
+
+    def count_params(self) -> int:
+        """The number of trainable values. A parameter with several names counts once."""
+        sizes = {}
+        for path, param in self.namedparams():
+            if param.array is None:
+                warnings.warn(f"count_params: {path} has no shape yet", stacklevel=2)
+            else:
+                sizes[id(param)] = param.size
+        return sum(sizes.values())
+
+    def cleargrads(self) -> None:
+        """Forget all gradients. Call it before each backward pass."""
+        for param in self.params():
+            param.cleargrad()
+
+    def zerograds(self) -> None:
+        """Set all gradients to zeros. Deprecated, because :meth:`cleargrads` is cheaper."""
+        warnings.warn("zerograds is deprecated; use cleargrads", DeprecationWarning, stacklevel=2)
+        for param in self.params():
+            param._fill_grad(0)
+
+    def _update_rules(self) -> list[Any]:
+        return [param.update_rule for param in self.params() if param.update_rule is not None]
+
+    def enable_update(self) -> None:
+        """Undo :meth:`disable_update`."""
+        for rule in self._update_rules():
+            rule.enabled = True
+
+    def disable_update(self) -> None:
+        """Have the optimizer, which is already set up, leave these parameters alone."""
+        for rule in self._update_rules():
+            rule.enabled = False
+
+    @property
+    def update_enabled(self) -> bool:
+        """Whether an optimizer updates at least one of its parameters."""
+        return any(rule.enabled for rule in self._update_rules())
+
+    def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
+        super().device_resident_accept(visitor)
+        attributes = vars(self)
+        for name in self._params:
+            visitor.visit_variable(attributes[name])
+        for name in self._persistent:
+            if is_array(attributes[name]):
+                attributes[name] = visitor.visit_array(attributes[name])
+        for child in self.children():
+            child.device_resident_accept(visitor)
+
+    def copy(self, mode: str = "share") -> Self:
+        """A copy of the whole hierarchy, without a name.
+
+        Args:
+            mode: 'share' gives new parameters over the same arrays, with gradients of their own;
+                'copy' copies the arrays; 'init' draws them anew.
+        """
+        if mode == "share":
+            twin = self._share()
+        elif mode in ("copy", "init"):
+            twin = copy.deepcopy(self)
+            for param in twin.params(include_uninit=False) if mode == "init" else ():
+                param.initialize(param.shape)
+        else:
+            raise ValueError(f"copy: expected the mode 'share', 'copy' or 'init', got {mode!r}")
+        twin.name = None
+        return twin
+
+    def _share(self) -> Self:
+        twin = copy.copy(self)
+        twin._params, twin._persistent = set(self._params), set(self._persistent)
+        twin._local_link_hooks = dict(self._local_link_hooks or {})
+        for name in self._params:
+            param = vars(twin)[name] = copy.copy(vars(self)[name])
+            param.grad = None
+        return twin
+
+    def repeat(self, n_repeat: int, mode: str = "init") -> Any:
+        """A ``Sequential`` of so many copies, each made by :meth:`copy` with ``mode``."""
+        return late.Sequential(*(self.copy(mode) for _ in range(n_repeat)))
+
+    def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
+        """Take the values of a link of the same structure, which may be on another device."""
+        own, other = vars(self), vars(link)
+        for name in self._params:
+            own[name].copydata(other[name])
+        for name in self._persistent if copy_persistent else ():
+            if is_array(own[name]) and is_array(other[name]):
+                backend.copyto(own[name], other[name])
+            elif is_array(other[name]):
+                own[name] = self.device.send(copy.deepcopy(other[name]))
+            else:
+                own[name] = copy.deepcopy(other[name])
+        sources = dict(link._named_children())
+        for name, child in self._named_children():
+            child.copyparams(sources[name], copy_persistent)
+
+    def addgrads(self, link: Link) -> None:
+        """Add the gradients of a link of the same structure, which may be on another device."""
+        for name in self._params:
+            vars(self)[name].addgrad(vars(link)[name])
+        sources = dict(link._named_children())
+        for name, child in self._named_children():
+            child.addgrads(sources[name])
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load the parameters and persistent values of the whole hierarchy."""
+        attributes = vars(self)
+        for name in sorted(self._params):
+            param = attributes[name]
+            stored = serializer(name, param.array)
+            if param.array is None and stored is not None:
+                param.initialize(stored.shape)
+                backend.copyto(param.array, stored)
+        for name in sorted(self._persistent):
+            held = attributes[name]
+            stored = serializer(name, held)
+            attributes[name] = (
+                self.device.send(stored) if held is None and is_array(stored) else stored
+            )
+        for name, child in self._named_children():
+            child.serialize(serializer[name])
+
+    @property
+    def local_link_hooks(self) -> dict[str, LinkHook]:
+        """The hooks attached to this link alone, by name."""
+        if self._local_link_hooks is None:
+            self._local_link_hooks = {}
+        return self._local_link_hooks
+
+    def add_hook(self, hook: LinkHook, name: str | None = None) -> Self:
+        """Attach a hook to this link alone."""
+        if not isinstance(hook, LinkHook):
+            raise TypeError(f"add_hook: expected a LinkHook, got {type(hook).__name__}")
+        hooks.attach(self.local_link_hooks, hook, name, self)
+        return self
+
+    def delete_hook(self, name: str) -> None:
+        """Detach the hook of that name."""
+        hooks.detach(self.local_link_hooks, name, self)
+
+
+def _is_length(value: Any) -> bool:
+    return isinstance(value, (int, numpy.integer))

@@ -1,0 +1,3 @@
+"""Ready-made layers."""
+
+from kusari.links.linear import *

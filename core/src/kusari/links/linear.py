@@ -1,0 +1,71 @@
+"""The fully connected layer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+from kusari import functions
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable, as_array
+from kusari.initializers import LeCunNormal, as_initializer
+from kusari.link import Link
+
+__all__ = ["Linear"]
+
+
+class Linear(Link):
+    """``functions.linear`` with its weights. ``Linear(n)`` means ``Linear(None, n)``.
+
+    Args:
+        in_size: The number of input values, or ``None`` to take it from the first call.
+        out_size: The number of output values.
+        nobias: Leave out ``b``.
+        initialW: An initializer, number or array; by default ``LeCunNormal``.
+        initial_bias: Likewise; by default zeros.
+
+    Attributes:
+        W: (out_size, in_size)
+        b: (out_size,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        in_size: int | None,
+        out_size: int | None = None,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        super().__init__()
+        if out_size is None:
+            in_size, out_size = None, in_size
+        self.in_size, self.out_size = in_size, out_size
+        with self.init_scope():
+            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            if in_size is not None:
+                self._initialize_params(in_size)
+            bias = as_initializer(0 if initial_bias is None else initial_bias)
+            self.b = None if nobias else Parameter(bias, out_size)
+
+    @classmethod
+    def from_params(cls, W: Any, b: Any = None, nobias: bool = False) -> Self:
+        """A layer that starts from copies of ``W`` and ``b``."""
+        if b is not None and b.shape != W.shape[:1]:
+            raise ValueError(f"Linear: expected b of the shape {W.shape[:1]}, got {b.shape}")
+        return cls(W.shape[1], W.shape[0], nobias, as_array(W), as_array(b))
+
+    def _initialize_params(self, in_size: int) -> None:
+        self.W.initialize((self.out_size, in_size))
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        yield from {"in_size": self.in_size, "out_size": self.out_size}.items()
+        yield "nobias", self.b is None
+
+    def forward(self, x: Any, n_batch_axes: int = 1) -> Variable:
+        """Map all but the first ``n_batch_axes`` axes of ``x`` to one of ``out_size``."""
+        if not self.W.is_initialized:
+            self._initialize_params(math.prod(x.shape[n_batch_axes:]))
+        return functions.linear(x, self.W, self.b, n_batch_axes)

@@ -1,0 +1,15 @@
+"""The bases of optimizers: what to update, and the rule by which one parameter is updated."""
+
+from kusari.optimizer.base import Optimizer
+from kusari.optimizer.gradient_method import GradientMethod
+from kusari.optimizer.hyperparameter import Hyperparameter, HyperparameterProxy
+from kusari.optimizer.update_rule import KernelRule, UpdateRule
+
+__all__ = [
+    "GradientMethod",
+    "Hyperparameter",
+    "HyperparameterProxy",
+    "KernelRule",
+    "Optimizer",
+    "UpdateRule",
+]

@@ -1,0 +1,50 @@
+"""Settings that a parameter's rule inherits from the optimizer unless it overrides them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+
+class Hyperparameter:
+    """A namespace that looks up what it lacks in ``parent``."""
+
+    def __init__(self, parent: Hyperparameter | None = None) -> None:
+        self._parent = parent
+
+    def __getattr__(self, name: str) -> Any:
+        parent = vars(self).get("_parent")
+        if parent is None or name.startswith("__"):
+            raise AttributeError(f"there is no hyperparameter {name!r}")
+        return getattr(parent, name)
+
+    if TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    def __repr__(self) -> str:
+        entries = ", ".join(f"{name}={value!r}" for name, value in sorted(self.get_dict().items()))
+        return f"Hyperparameter({entries})"
+
+    @property
+    def parent(self) -> Hyperparameter | None:
+        """Where the values that it does not set come from."""
+        return self._parent
+
+    def get_dict(self) -> dict[str, Any]:
+        """All values, inherited ones too."""
+        inherited = {} if self._parent is None else self._parent.get_dict()
+        return inherited | {name: value for name, value in vars(self).items() if name != "_parent"}
+
+
+class HyperparameterProxy:
+    """An optimizer's attribute that stands for the entry ``attr_name`` of its ``hyperparam``."""
+
+    def __init__(self, attr_name: str) -> None:
+        self._name = attr_name
+        self.__doc__ = f"``hyperparam.{attr_name}``"
+
+    def __get__(self, obj: Any, type: type | None = None) -> Any:
+        return self if obj is None else getattr(obj.hyperparam, self._name)
+
+    def __set__(self, obj: Any, value: Any) -> None:
+        setattr(obj.hyperparam, self._name, value)

@@ -1,0 +1,35 @@
+"""The protocol through which an object's one ``serialize`` method both saves and loads it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class AbstractSerializer:
+    """``serializer(key, value)`` handles one value, and ``serializer[key]`` descends a level."""
+
+    def __getitem__(self, key: str) -> AbstractSerializer:
+        raise NotImplementedError
+
+    def __call__(self, key: str, value: Any) -> Any:
+        """Save or load an array, a scalar or ``None``; return what the caller should now hold.
+
+        Loading writes into an array in place, and returns the stored array for ``None``.
+        """
+        raise NotImplementedError
+
+
+class Serializer(AbstractSerializer):
+    """The side that saves."""
+
+    def save(self, obj: Any) -> None:
+        """Call ``obj.serialize`` with this serializer."""
+        obj.serialize(self)
+
+
+class Deserializer(AbstractSerializer):
+    """The side that loads."""
+
+    def load(self, obj: Any) -> None:
+        """Call ``obj.serialize`` with this deserializer."""
+        obj.serialize(self)

@@ -1,0 +1,21 @@
+import numpy
+import pytest
+
+from kusari import testing
+
+
+def _name(params):
+    return ",".join(value if key == "device" else f"{key}={value}" for key, value in params.items())
+
+
+@pytest.fixture(params=testing.all_backends(), ids=_name)
+def backend(request):
+    """Runs the test once under each installed backend's configurations."""
+    with testing.BackendConfig(request.param) as backend_config:
+        yield backend_config
+        backend_config.device.synchronize()
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    numpy.random.seed(0)

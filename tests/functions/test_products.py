@@ -1,0 +1,41 @@
+import numpy
+import pytest
+from support import check, uniform
+
+from kusari import functions as F
+from kusari.errors import InvalidType
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [((2, 3), (3, 4)), ((3,), (3,)), ((3,), (2, 3, 4)), ((2, 3), (3,)), ((2, 1, 2, 3), (3, 3, 4))],
+)
+def test_matmul(backend, a, b):
+    check(backend, F.matmul, numpy.matmul, uniform(*a), uniform(*b))
+
+
+def test_matmul_of_transposes(backend):
+    a, b = uniform(5, 3, 2), uniform(4, 3)
+    check(backend, lambda a, b: F.matmul(a, b, True, True), lambda a, b: a.mT @ b.T, a, b)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((4, 6), 1), ((4, 2, 3), 1), ((2, 4, 6), 2), ((0, 6), 1)]
+)
+def test_linear(backend, shape, axes):
+    def reference(x, W, b):
+        return x.reshape(*shape[:axes], 6) @ W.T + b
+
+    arrays = uniform(*shape), uniform(5, 6), uniform(5)
+    check(backend, lambda x, W, b: F.linear(x, W, b, axes), reference, *arrays)
+
+
+def test_linear_without_bias(backend):
+    check(backend, F.linear, lambda x, W: x @ W.T, uniform(4, 6), uniform(5, 6))
+
+
+def test_mismatched_shapes_are_named():
+    with pytest.raises(InvalidType, match=r"Linear.*\(4, 6\), float64 \(5, 7\)"):
+        F.linear(uniform(4, 6), uniform(5, 7))
+    with pytest.raises(InvalidType, match=r"MatMul.*\(4, 6\), float64 \(5, 7\)"):
+        F.matmul(uniform(4, 6), uniform(5, 7))

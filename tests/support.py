@@ -1,0 +1,132 @@
+"""The one check that most function tests are: value, gradient and second gradient."""
+
+import numpy
+
+import kusari
+from kusari.backend import to_host
+
+FLOATS = (numpy.float16, numpy.float32, numpy.float64)
+#: Relative to the largest magnitude in the expected array, or to 1 if that is smaller.
+TOLERANCE = {"float16": 1e-2, "float32": 3e-5, "float64": 1e-11}
+DIFFERENCE_STEP = 1e-6
+DIFFERENCE_TOLERANCE = 1e-6
+
+
+def uniform(*shape, low=-1.0, high=1.0):
+    """Random float64 values that float16 holds exactly."""
+    return numpy.asarray(numpy.random.uniform(low, high, shape)).astype("e").astype("d")
+
+
+def distinct(*shape):
+    """Shuffled values in (-1, 1), apart from each other and from 0, for functions with kinks."""
+    size = int(numpy.prod(shape))
+    steps = numpy.random.permutation(size) - size // 2 + 0.5
+    return (steps / 2 ** numpy.ceil(numpy.log2(size // 2 + 1))).reshape(shape)
+
+
+def assert_close(actual, expected, tolerance=None, what="value"):
+    """Compare an array or Variable of any device with a NumPy array."""
+    actual, expected = to_host(kusari.as_array(actual)), numpy.asarray(expected)
+    assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
+    if actual.dtype.kind != "f":
+        return numpy.testing.assert_array_equal(actual, expected, what)
+    scale = numpy.abs(expected[numpy.isfinite(expected)]).max(initial=1.0)
+    atol = scale * (tolerance or TOLERANCE[actual.dtype.name])
+    return numpy.testing.assert_allclose(actual, expected, 0, atol, err_msg=what)
+
+
+def _as_tuple(results):
+    return tuple(results) if isinstance(results, (tuple, list)) else (results,)
+
+
+class _Run:
+    """One application of the function under test, on one backend in one dtype."""
+
+    def __init__(self, backend, function, arrays, dtype):
+        self.send = lambda a: backend.get_array(
+            a.astype(dtype) if a.dtype.kind == "f" else a.copy()
+        )
+        inputs = [self.send(array) for array in arrays]
+        inputs = [kusari.Variable(x) if x.dtype.kind == "f" else x for x in inputs]
+        self.outputs = _as_tuple(function(*inputs))
+        self.xs = [x for x in inputs if isinstance(x, kusari.Variable)]
+        self.ys = [y for y in self.outputs if y.dtype.kind == "f"]
+        for given, array in zip(inputs, arrays, strict=True):
+            given = to_host(kusari.as_array(given))
+            numpy.testing.assert_array_equal(given, array.astype(given.dtype), "input changed")
+
+    def gradients(self, gys, graph=False):
+        self.gys = [kusari.Variable(self.send(gy)) for gy in gys]
+        return kusari.grad(self.ys, self.xs, self.gys, enable_double_backprop=graph)
+
+
+def _values(gradients, like):
+    return [
+        numpy.zeros(x.shape) if g is None else to_host(g.array)
+        for g, x in zip(gradients, like, strict=True)
+    ]
+
+
+def _dot(left, right):
+    return sum(float(numpy.sum(a * b)) for a, b in zip(left, right, strict=True))
+
+
+def _shifted(arrays, position, direction, step):
+    return [a + step * direction if i == position else a for i, a in enumerate(arrays)]
+
+
+def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
+    """Check ``function`` against ``reference``, which computes the same from float64 arrays.
+
+    Floating-point ``arrays`` become Variables; others are passed as arrays. In float64, each
+    input's gradient is checked against a central difference along a random direction, and with
+    ``order=2`` so are the second gradients. Narrower dtypes must agree with float64.
+    """
+    arrays = [numpy.asarray(array) for array in arrays]
+    expected = [numpy.asarray(y) for y in _as_tuple(reference(*arrays))]
+    gys = [uniform(*y.shape) for y in expected if y.dtype.kind == "f"]
+    exact = None
+    for dtype in sorted({numpy.float64, *dtypes}, key=lambda each: -numpy.dtype(each).itemsize):
+        run = _Run(backend, function, arrays, dtype)
+        for y, value in zip(run.outputs, expected, strict=True):
+            assert backend.device.is_array_supported(y.array)
+            assert y.dtype == dtype if value.dtype.kind == "f" else y.dtype.kind == value.dtype.kind
+            assert_close(y, value)
+        if order:
+            for graph in (False, True)[:order]:
+                gradients = _values(run.gradients(gys, graph), run.xs)
+                exact = exact or gradients
+                for x, actual, value in zip(run.xs, gradients, exact, strict=True):
+                    assert actual.dtype == x.dtype or not actual.any()
+                    assert_close(actual, value, TOLERANCE[x.dtype.name], "gradient")
+    if order:
+        _check_differences(backend, function, arrays, gys, exact, order)
+
+
+def _check_differences(backend, function, arrays, gys, gxs, order):
+    positions = [i for i, array in enumerate(arrays) if array.dtype.kind == "f"]
+    ggxs = [uniform(*arrays[i].shape) for i in positions]
+    if order == 2:
+        run = _Run(backend, function, arrays, numpy.float64)
+        pairs = zip(run.gradients(gys, graph=True), ggxs, strict=True)
+        live = [(gx, kusari.Variable(run.send(ggx))) for gx, ggx in pairs if gx is not None]
+        sources = run.xs + run.gys
+        second = kusari.grad([gx for gx, _ in live], sources, [ggx for _, ggx in live])
+        second = _values(second, sources)
+        # The gradients are linear in gys, so their derivative along gys is their own value.
+        actual = numpy.float64(_dot(second[len(positions) :], gys))
+        assert_close(actual, _dot(gxs, ggxs), DIFFERENCE_TOLERANCE, "second gradient of gy")
+    for n, position in enumerate(positions):
+        direction, first, curvature = uniform(*arrays[position].shape), 0.0, 0.0
+        for step in (DIFFERENCE_STEP, -DIFFERENCE_STEP):
+            run = _Run(
+                backend, function, _shifted(arrays, position, direction, step), numpy.float64
+            )
+            first += _dot(_values(run.ys, run.ys), gys) / (2 * step)
+            if order == 2:
+                curvature += _dot(_values(run.gradients(gys), run.xs), ggxs) / (2 * step)
+        slope = numpy.sum(gxs[n] * direction)
+        assert_close(slope, first, DIFFERENCE_TOLERANCE, f"gradient of input {position}")
+        if order == 2:
+            bend = numpy.sum(second[n] * direction)
+            assert_close(bend, curvature, DIFFERENCE_TOLERANCE, f"second gradient of {position}")
