@@ -1,0 +1,85 @@
+"""Chainer's device classes, as views of Kusari's registry.
+
+Calling one returns the registry's device, and ``isinstance`` goes by the device's name, so none of
+them needs its plugin until it is called.
+"""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from kusari.backend import Device, get_device
+from kusari.devices.registry import device_of, is_array
+from kusari.types import Array
+
+__all__ = ["ChainerxDevice", "CpuDevice", "GpuDevice", "Intel64Device", "from_chx", "to_chx"]
+
+
+class _ByName(type):
+    prefixes: tuple[str, ...]
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Device) and instance.name.partition(":")[0] in cls.prefixes
+
+    def from_array(cls, array: Any) -> Device | None:
+        """The array's device if it is of this class, else ``None``."""
+        device = device_of(array) if is_array(array) else None
+        return device if isinstance(device, cls) else None
+
+
+class CpuDevice(metaclass=_ByName):
+    """``'@numpy'``"""
+
+    prefixes = ("@numpy",)
+
+    def __new__(cls) -> Any:
+        return get_device("@numpy")
+
+
+class Intel64Device(metaclass=_ByName):
+    """``'@intel64'``"""
+
+    prefixes = ("@intel64",)
+
+    def __new__(cls) -> Any:
+        return get_device("@intel64")
+
+
+class GpuDevice(metaclass=_ByName):
+    """``'@cupy:N'``, from a ``cupy.cuda.Device``."""
+
+    prefixes = ("@cupy",)
+
+    def __new__(cls, device: Any) -> Any:
+        return cls.from_device_id(device.id)
+
+    @staticmethod
+    def from_device_id(device_id: int) -> Device:
+        """The GPU of that number."""
+        if not isinstance(device_id, numbers.Integral) or device_id < 0:
+            raise ValueError(f"from_device_id: expected the number of a GPU, got {device_id!r}")
+        return get_device(f"@cupy:{device_id}")
+
+
+class ChainerxDevice(metaclass=_ByName):
+    """``'native:N'`` and ``'cuda:N'``, from a ``chainerx.Device``."""
+
+    prefixes = ("native", "cuda")
+
+    def __new__(cls, device: Any) -> Any:
+        return get_device(device.name)
+
+
+def to_chx(array: Any) -> Any:
+    """Send arrays to ChainerX, which needs its plugin."""
+    return get_device("native:0").send(array)
+
+
+def from_chx(array: Any) -> Any:
+    """Unwrap ChainerX arrays. Without that plugin there are none, so nothing changes."""
+    return array
+
+
+def _to_cpu(array: Any) -> Array:
+    return get_device("@numpy").send(array)

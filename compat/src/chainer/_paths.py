@@ -1,0 +1,126 @@
+"""Chainer's module paths, and the modules that supply the names in each."""
+
+#: The files of each package. One of them offers the names of the Kusari module at the same path, if
+#: there is one, and those of its top package. The recurrent files are also at their paths from
+#: before version 7.
+FILES = {
+    "distributions": """
+        bernoulli beta categorical cauchy chisquare dirichlet exponential gamma geometric gumbel
+        independent laplace log_normal multivariate_normal normal one_hot_categorical pareto poisson
+        uniform
+    """,
+    "function_hooks": "cuda_profile cupy_memory_profile debug_print timer",
+    "functions.activation": """
+        clipped_relu crelu elu hard_sigmoid leaky_relu log_softmax lstm maxout prelu relu rrelu selu
+        sigmoid slstm softmax softplus swish tanh tree_lstm
+    """,
+    "functions.array": """
+        as_strided broadcast cast concat copy depth2space diagonal dstack expand_dims flatten flip
+        fliplr flipud get_item hstack im2col moveaxis pad pad_sequence permutate repeat reshape
+        resize_images rollaxis scatter_add select_item separate space2depth spatial_transformer_grid
+        spatial_transformer_sampler split_axis squeeze stack swapaxes tile transpose
+        transpose_sequence vstack where
+    """,
+    "functions.connection": """
+        bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
+        deformable_convolution_2d_sampler depthwise_convolution_2d dilated_convolution_2d embed_id
+        linear local_convolution_2d n_step_gru n_step_lstm n_step_rnn shift
+    """,
+    "functions.evaluation": "accuracy binary_accuracy classification_summary r2_score",
+    "functions.loss": """
+        absolute_error black_out contrastive crf1d cross_covariance ctc decov discriminative_loss
+        hinge huber_loss mean_absolute_error mean_squared_error negative_sampling
+        sigmoid_cross_entropy softmax_cross_entropy squared_error triplet vae
+    """,
+    "functions.math": """
+        arctanh average basic_math batch_l2_norm_squared bias ceil cholesky clip cumprod cumsum det
+        digamma einsum erf erfc erfcinv erfcx erfinv exponential exponential_m1 fft fix floor fmod
+        hyperbolic identity inv lgamma linear_interpolate log_ndtr logarithm_1p logsumexp matmul
+        maximum minimum minmax ndtr ndtri polygamma prod scale sign sparse_matmul sqrt square sum
+        tensordot trigonometric zeta
+    """,
+    "functions.noise": "dropout gaussian gumbel_softmax simplified_dropconnect zoneout",
+    "functions.normalization": """
+        batch_normalization batch_renormalization decorrelated_batch_normalization
+        group_normalization l2_normalization layer_normalization local_response_normalization
+    """,
+    "functions.pooling": """
+        average_pooling_2d average_pooling_nd max_pooling_2d max_pooling_nd roi_average_align_2d
+        roi_average_pooling_2d roi_max_align_2d roi_max_pooling_2d roi_pooling_2d
+        spatial_pyramid_pooling_2d unpooling_2d unpooling_nd upsampling_2d
+    """,
+    "functions.rnn": "lstm n_step_gru n_step_lstm n_step_rnn slstm tree_lstm",
+    "functions.util": "forget",
+    "initializers": "constant normal orthogonal sampling uniform",
+    "link_hooks": "spectral_normalization timer weight_standardization",
+    "links.activation": "maxout prelu simplified_dropconnect swish",
+    "links.connection": """
+        bias bilinear convolution_2d convolution_nd deconvolution_2d deconvolution_nd
+        deformable_convolution_2d depthwise_convolution_2d dilated_convolution_2d embed_id gru
+        highway inception inceptionbn linear local_convolution_2d lstm mgu mlp_convolution_2d
+        n_step_gru n_step_lstm n_step_rnn parameter peephole scale tree_lstm zoneoutlstm
+    """,
+    "links.loss": "black_out crf1d hierarchical_softmax negative_sampling",
+    "links.model": "classifier",
+    "links.normalization": """
+        batch_normalization batch_renormalization decorrelated_batch_normalization
+        group_normalization layer_normalization
+    """,
+    "links.rnn": "gru lstm mgu n_step_gru n_step_lstm n_step_rnn peephole tree_lstm zoneoutlstm",
+    "optimizer_hooks": """
+        gradient_clipping gradient_hard_clipping gradient_lars gradient_noise lasso weight_decay
+    """,
+    "optimizers": """
+        ada_delta ada_grad adam corrected_momentum_sgd momentum_sgd msvag nesterov_ag rmsprop
+        rmsprop_graves sgd smorms3
+    """,
+    "serializers": "npz",
+    "testing": """
+        array attr backend condition function_link helper matrix parameterized random serializer
+        unary_math_function_test
+    """,
+    "utils": """
+        argument array cache conv conv_nd experimental meta nondeterministic precision sparse
+        type_check walker_alias
+    """,
+}
+
+#: Modules whose names come from elsewhere than the Kusari module at the same path alone.
+SOURCES = {
+    "": ("chainer._legacy", "kusari"),
+    "_backend": ("kusari.backend",),
+    "_backprop": ("kusari.autograd.backprop",),
+    "_runtime_info": ("kusari.diagnostics",),
+    "backend": ("chainer._devices", "kusari.backend"),
+    "backends._chainerx": ("chainer._devices",),
+    "backends._cpu": ("chainer._devices",),
+    "basic_math": ("kusari.functions",),
+    "computational_graph": ("kusari.computational_graph",),
+    "configuration": ("kusari.configuration",),
+    "device_resident": ("kusari.device_resident",),
+    "distribution": ("kusari.distribution", "kusari.distributions"),
+    "function": ("kusari.autograd.function", "kusari.autograd.hooks", "kusari"),
+    "function_hook": ("kusari.autograd.hooks",),
+    "function_hooks": ("kusari.function_hooks", "chainer._cuda_hooks"),
+    "function_node": ("kusari.autograd.function_node", "kusari.autograd.backprop"),
+    "gradient_check": ("kusari.gradient_check",),
+    "initializer": ("kusari.initializer",),
+    "link": ("kusari.link", "kusari.chain"),
+    "link_hook": ("kusari.link_hook",),
+    "optimizer": ("kusari.optimizer", "kusari.optimizer_hooks"),
+    "reporter": ("kusari.reporter", "kusari"),
+    "sequential": ("kusari.sequential",),
+    "serializer": ("kusari.serializer",),
+    "variable": (
+        "kusari.autograd.variable",
+        "kusari.autograd.parameter",
+        "kusari.autograd.node",
+        "kusari.autograd.display",
+    ),
+}
+
+#: Files that their package hides behind a function of the same name.
+HIDDEN = {"utils.experimental", "utils.nondeterministic"}
+
+#: Private names that Chainer's users rely on, and what Kusari calls them.
+RENAMED = {"_get_initializer": "as_initializer"}

@@ -1,0 +1,1 @@
+"""Chainer's per-backend modules. Each imports whether or not its plugin is installed."""
