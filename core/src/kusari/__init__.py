@@ -7,7 +7,9 @@ from kusari import (
     initializers,
     links,
     optimizer,
+    optimizer_hooks,
     optimizers,
+    reporter,
     utils,
 )
 from kusari.autograd import variable
@@ -36,6 +38,9 @@ from kusari.initializer import Initializer
 from kusari.link import Link
 from kusari.link_hook import LinkHook
 from kusari.optimizer import GradientMethod, Optimizer, UpdateRule
+from kusari.reporter import Reporter, get_current_reporter, report, report_scope
+from kusari.sequential import Sequential
 from kusari.serializer import AbstractSerializer, Deserializer, Serializer
+from kusari.summary import DictSummary, Summary
 
 __version__ = "0.1.0"

@@ -1,14 +1,34 @@
 """Ways to give parameters their first values."""
 
 from kusari.initializer import Constant, NaN, as_initializer, generate_array
-from kusari.initializers.normal import HeNormal, LeCunNormal, Normal
+from kusari.initializers.constant import (
+    DownsamplingConvFilter,
+    Identity,
+    One,
+    UpsamplingDeconvFilter,
+    Zero,
+)
+from kusari.initializers.normal import GlorotNormal, HeNormal, LeCunNormal, Normal
+from kusari.initializers.orthogonal import Orthogonal
+from kusari.initializers.uniform import GlorotUniform, HeUniform, LeCunUniform, Uniform
 
 __all__ = [
     "Constant",
+    "DownsamplingConvFilter",
+    "GlorotNormal",
+    "GlorotUniform",
     "HeNormal",
+    "HeUniform",
+    "Identity",
     "LeCunNormal",
+    "LeCunUniform",
     "NaN",
     "Normal",
+    "One",
+    "Orthogonal",
+    "Uniform",
+    "UpsamplingDeconvFilter",
+    "Zero",
     "as_initializer",
     "generate_array",
 ]

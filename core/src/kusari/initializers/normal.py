@@ -53,3 +53,13 @@ class HeNormal(Normal):
 
     def _deviation(self, shape: Shape) -> float:
         return self.scale * math.sqrt(2 / (get_fans(shape)[self.fan_option == "fan_out"] or 1))
+
+
+class GlorotNormal(Normal):
+    """Standard deviation ``scale * sqrt(2 / (fan_in + fan_out))``."""
+
+    def __init__(self, scale: float = 1.0, dtype: Any = None, *, rng: Any = None) -> None:
+        super().__init__(scale, dtype, rng=rng)
+
+    def _deviation(self, shape: Shape) -> float:
+        return self.scale * math.sqrt(2 / (sum(get_fans(shape)) or 1))
