@@ -99,6 +99,14 @@ class Device:
         """Seed the random kernels. By default they draw from ``numpy.random``."""
         numpy.random.seed(seed)
 
+    def random_state(self) -> Any:
+        """A snapshot of the generator behind the random kernels, which later draws leave alone."""
+        return numpy.random.get_state(legacy=False)
+
+    def set_random_state(self, state: Any) -> None:
+        """Return the generator to a :meth:`random_state`, so that the same draws follow."""
+        numpy.random.set_state(state)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
 
