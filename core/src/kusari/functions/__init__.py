@@ -2,10 +2,15 @@
 
 from kusari.functions.activation import *
 from kusari.functions.arithmetic import *
+from kusari.functions.attention import *
+from kusari.functions.batch_norm import *
 from kusari.functions.elementwise import *
+from kusari.functions.example_norm import *
 from kusari.functions.indexing import *
 from kusari.functions.joining import *
 from kusari.functions.patches import *
 from kusari.functions.products import *
+from kusari.functions.randomized import *
 from kusari.functions.reduction import *
 from kusari.functions.shape import *
+from kusari.functions.softmaxes import *

@@ -1,3 +1,5 @@
 """Ready-made layers."""
 
+from kusari.links.batch_norm import *
+from kusari.links.example_norm import *
 from kusari.links.linear import *

@@ -1,0 +1,101 @@
+"""Attention over sequences."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable
+from kusari.errors import invalid_type
+from kusari.functions.shape import broadcast_to, cast, reshape
+from kusari.kernels import Kernels
+from kusari.shapes import broadcast_shapes
+from kusari.types import Array, Shape
+
+__all__ = ["scaled_dot_product_attention"]
+
+
+class ScaledDotProductAttention(Op):
+    """Takes arrays of four axes whose shapes have been checked."""
+
+    fresh_gradients = True
+
+    def __init__(self, causal: bool, scale: float) -> None:
+        self.causal, self.scale = causal, scale
+
+    @staticmethod
+    def _bias(k: Kernels, query: Array, mask: Array = None) -> Array:
+        if mask is None or mask.dtype.kind == "f":
+            return mask
+        return k.where(mask, k.full((), 0, query.dtype), -math.inf)
+
+    def run(self, k: Kernels, query: Array, key: Array, value: Array, *mask: Array) -> Array:
+        self.expect_float(query, key, value)
+        self.retain_inputs(range(3 + len(mask)))
+        self.retain_outputs((0,))
+        bias = self._bias(k, query, *mask)
+        y, self.cache = k.attention(query, key, value, bias, self.causal, self.scale)
+        return y
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
+        (query, key, value, *mask), (y,) = self.retained_inputs(k), self.retained_outputs(k)
+        bias = self._bias(k, query, *mask)
+        learned = bool(mask) and self.needs_grad[3] and mask[0].dtype.kind == "f"
+        return k.attention_grad(
+            query, key, value, bias, y, gy, self.causal, self.scale, learned, self.cache
+        )[: 3 + len(mask)]
+
+
+def _four_axes(x: Any, leading: Shape) -> Variable:
+    """``x`` broadcast to the ``leading`` axes, of which all but the last are merged."""
+    x = broadcast_to(x, leading + x.shape[-2:])
+    return reshape(x, (math.prod(leading[:-1]), math.prod(leading[-1:]), *x.shape[-2:]))
+
+
+def _mask_of_four_axes(mask: Any, scores: Shape) -> Variable:
+    """The same for a mask, which is repeated only where merging axes requires it."""
+    mask = reshape(mask, (1,) * (len(scores) - mask.ndim) + mask.shape)
+    if len(scores) > 4 and math.prod(mask.shape[:-3]) != 1:
+        return _four_axes(mask, scores[:-3] + mask.shape[-3:-2])
+    return _four_axes(mask, mask.shape[:-2])
+
+
+def scaled_dot_product_attention(
+    q: Any, k: Any, v: Any, mask: Any = None, is_causal: bool = False, *, scale: float | None = None
+) -> Variable:
+    """``softmax(scale * q @ k.T + mask) @ v``, of the shape (..., L, E).
+
+    The leading axes, usually batch and heads, broadcast. A query that may see no key gives zeros.
+
+    Args:
+        q: The queries, (..., L, D).
+        k: The keys, (..., S, D).
+        v: The values, (..., S, E).
+        mask: Broadcasts to (..., L, S). Booleans are true where a query may attend to a key;
+            floating-point values are added to the scores, and can be learned.
+        is_causal: Query ``i`` sees the keys 0 to ``i`` at most. This combines with ``mask``.
+        scale: By default ``1 / sqrt(D)``.
+    """
+    name, leading = "scaled_dot_product_attention", q.shape[:-2]
+    alike = leading == k.shape[:-2] == v.shape[:-2]
+    if not alike:
+        leading = broadcast_shapes(leading, k.shape[:-2], v.shape[:-2])
+    if (
+        leading is None
+        or min(q.ndim, k.ndim, v.ndim) < 2
+        or k.shape[-2:] != (v.shape[-2], q.shape[-1])
+    ):
+        raise invalid_type(name, "q (..., L, D), k (..., S, D) and v (..., S, E)", q, k, v)
+    ready = alike and len(leading) == 2
+    inputs = [q, k, v] if ready else [_four_axes(each, leading) for each in (q, k, v)]
+    if mask is not None:
+        scores = (*leading, q.shape[-2], k.shape[-2])
+        if mask.dtype.kind not in "bf" or broadcast_shapes(mask.shape, scores) != scores:
+            expected = f"a boolean or floating-point mask that broadcasts to {scores}"
+            raise invalid_type(name, expected, mask)
+        mask = mask if mask.dtype.kind == "b" else cast(mask, q.dtype)
+        inputs.append(_mask_of_four_axes(mask, scores))
+    scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
+    y = ScaledDotProductAttention(bool(is_causal), scale)(*inputs)
+    return y if ready else reshape(y, leading + y.shape[2:])

@@ -1,0 +1,60 @@
+"""Scores turned into probabilities along an axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable
+from kusari.kernels import Kernels
+from kusari.shapes import normalize_axis
+from kusari.types import Array
+
+__all__ = ["log_softmax", "softmax"]
+
+
+class Softmax(Op):
+    fresh_gradients = True
+
+    def __init__(self, axis: int = 1) -> None:
+        self.axis = axis
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.axis = normalize_axis("softmax", self.axis, x)
+        self.retain_outputs((0,))
+        return k.softmax(x, self.axis)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (y,) = self.retained_outputs(k)
+        return k.softmax_grad(y, gy, self.axis)
+
+
+@graph_kernel("softmax")
+def softmax(x: Any, axis: int = 1) -> Variable:
+    """``exp(x) / sum(exp(x), axis)``, in the shape of ``x`` and without overflow."""
+    return Softmax(axis)(x)
+
+
+class LogSoftmax(Op):
+    fresh_gradients = True
+
+    def __init__(self, axis: int = 1) -> None:
+        self.axis = axis
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.axis = normalize_axis("log_softmax", self.axis, x)
+        self.retain_outputs((0,))
+        return k.log_softmax(x, self.axis)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (y,) = self.retained_outputs(k)
+        return k.log_softmax_grad(y, gy, self.axis)
+
+
+@graph_kernel("log_softmax")
+def log_softmax(x: Any, axis: int = 1) -> Variable:
+    """``x - log(sum(exp(x), axis))``, which stays finite where ``softmax`` rounds to 0."""
+    return LogSoftmax(axis)(x)

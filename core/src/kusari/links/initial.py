@@ -1,0 +1,27 @@
+"""A layer's initializer arguments, with their defaults and the layer's dtype."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+from kusari.initializer import Initializer, as_initializer
+from kusari.types import Array
+
+
+class _Filler(Initializer):
+    def __init__(self, function: Callable[[Array], None]) -> None:
+        super().__init__()
+        self.function = function
+
+    def __call__(self, array: Array) -> None:
+        self.function(array)
+
+
+def initializer_in(dtype: Any, given: Any, default: Any) -> Initializer:
+    """``given``, or else ``default``, as an initializer of ``dtype``. The caller's is unchanged."""
+    source = as_initializer(default if given is None else given)
+    initializer = copy.copy(source) if isinstance(source, Initializer) else _Filler(source)
+    initializer.dtype = dtype
+    return initializer

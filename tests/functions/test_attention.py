@@ -1,0 +1,66 @@
+import numpy
+import pytest
+from support import assert_close, check, uniform
+
+import kusari
+import kusari.functions as F
+from kusari.errors import InvalidType
+
+
+def attend(q, k, v, mask=0.0, is_causal=False, scale=None):
+    weights = numpy.exp(q @ k.swapaxes(-1, -2) * (scale or q.shape[-1] ** -0.5))
+    weights = weights * (mask if numpy.asarray(mask).dtype == bool else numpy.exp(mask))
+    weights = numpy.tril(weights) if is_causal else weights
+    return weights / numpy.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+
+
+def operands(queries, keys):
+    return uniform(*queries, 3, 4), uniform(*keys, 5, 4), uniform(*keys, 5, 2)
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "mask", "options"),
+    [
+        ((2, 3), (2, 3), None, {}),
+        ((2, 3), (2, 1), None, {"is_causal": True, "scale": 0.75}),
+        ((), (), (5,), {}),
+        ((2,), (2,), (2, 3, 5), {"is_causal": True}),
+        ((2, 3, 2), (3, 2), (3, 1, 1, 5), {}),
+        ((2, 1, 2), (2, 1, 2), (3, 5), {}),
+    ],
+)
+def test_attention(backend, queries, keys, mask, options):
+    check(
+        backend,
+        lambda *inputs: F.scaled_dot_product_attention(*inputs, **options),
+        lambda *inputs: attend(*inputs, **options),
+        *operands(queries, keys),
+        *([] if mask is None else [uniform(*mask)]),
+    )
+
+
+def test_boolean_mask_with_a_query_that_sees_nothing(backend):
+    mask = uniform(2, 1, 3, 5) > -0.5
+    mask[1, 0, 2] = False
+    check(backend, F.scaled_dot_product_attention, attend, *operands((2, 2), (2, 2)), mask)
+
+
+def test_boolean_mask_in_a_variable_gets_no_gradient(backend):
+    arrays = *operands((2,), (2,)), uniform(3, 5) > -0.5
+    inputs = [kusari.Variable(backend.get_array(a)) for a in arrays]
+    y = F.scaled_dot_product_attention(*inputs)
+    F.sum(y).backward()
+    assert_close(y, attend(*arrays))
+    assert inputs[3].grad is None
+
+
+def test_bad_input():
+    q, k, v = operands((2,), (2,))
+    for inputs in [(q, k, q), (q, v, v), (q[0, 0], k, v), (uniform(3, 3, 4), k, v)]:
+        with pytest.raises(InvalidType, match=r"attention: expected q \(\.\.\., L, D\)"):
+            F.scaled_dot_product_attention(*inputs)
+    for mask in (numpy.ones((3, 5), int), numpy.ones((5, 3), bool)):
+        with pytest.raises(InvalidType, match=r"mask that broadcasts to \(2, 3, 5\)"):
+            F.scaled_dot_product_attention(q, k, v, mask)
+    with pytest.raises(InvalidType, match="one dtype"):
+        F.scaled_dot_product_attention(q, k, v.astype("f"))
