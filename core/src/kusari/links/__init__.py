@@ -2,4 +2,5 @@
 
 from kusari.links.batch_norm import *
 from kusari.links.example_norm import *
+from kusari.links.embedding import *
 from kusari.links.linear import *

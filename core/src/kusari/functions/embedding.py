@@ -1,0 +1,43 @@
+"""Looking up vectors by their integer IDs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable
+from kusari.kernels import Kernels
+from kusari.types import Array
+
+__all__ = ["embed_id"]
+
+
+class EmbedID(Op):
+    fresh_gradients = True
+
+    def __init__(self, ignore: int | None) -> None:
+        self.ignore = ignore
+
+    def run(self, k: Kernels, x: Array, W: Array) -> Array:
+        self.expect_float(W)
+        if x.dtype.kind not in "iu" or W.ndim != 2 or W.shape[0] == 0:
+            raise self.invalid("integer IDs and a matrix W that has rows", x, W)
+        k.check_indices(x, 0, W.shape[0], self.ignore, "embed_id: the ID")
+        self.ids, self.shape = k.reshape(x, (x.size,)), W.shape
+        return k.reshape(k.embedding(W, self.ids, self.ignore), (*x.shape, W.shape[1]))
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[None, Array]:
+        rows, width = self.shape
+        gy = k.reshape(gy, (self.ids.size, width))
+        return None, k.embedding_grad(self.ids, gy, rows, self.ignore)
+
+
+def embed_id(x: Any, W: Any, ignore_label: int | None = None) -> Variable:
+    """``W[x]``: the vector of each ID, in the shape ``(*x.shape, D)``.
+
+    Args:
+        x: Integer IDs in ``range(V)``, of any shape.
+        W: (V, D)
+        ignore_label: An ID, in that range or not, whose vector is zeros and trains nothing.
+    """
+    return EmbedID(None if ignore_label is None else int(ignore_label))(x, W)
