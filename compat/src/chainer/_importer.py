@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from chainer._paths import FILES, HIDDEN, RENAMED, SOURCES
+from chainer._paths import FILES, HIDDEN, SOURCES
 
-_REAL = {"backends", "backends.cuda", "backends.intel64", "cuda"}
+_REAL = {"backends", "backends.cuda", "backends.intel64", "cuda", "memory_layouts"}
 
 
 def _all_sources() -> dict[str, tuple[str, ...]]:
@@ -27,7 +27,7 @@ def _all_sources() -> dict[str, tuple[str, ...]]:
         sources.setdefault(package, ())
         for file in files.split():
             same_path = (f"kusari.{top}.{file}",) if package == top else ()
-            sources[f"{package}.{file}"] = same_path + home
+            sources.setdefault(f"{package}.{file}", same_path + home)
     return sources
 
 
@@ -64,9 +64,8 @@ class Facade(ModuleType):
             if child in _REAL or (child not in HIDDEN and _exists(child)):
                 return importlib.import_module(f"chainer.{child}")
             for supplier in _suppliers(_path(self.__name__)):
-                for spelling in (name, RENAMED.get(name, name)):
-                    if hasattr(supplier, spelling):
-                        return vars(self).setdefault(name, getattr(supplier, spelling))
+                if hasattr(supplier, name):
+                    return vars(self).setdefault(name, getattr(supplier, name))
         raise AttributeError(f"module {self.__name__!r} (Kusari) has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -103,14 +103,18 @@ SOURCES = {
     "function_hook": ("kusari.autograd.hooks",),
     "function_hooks": ("kusari.function_hooks", "chainer._cuda_hooks"),
     "function_node": ("kusari.autograd.function_node", "kusari.autograd.backprop"),
+    "functions.array.as_strided": ("kusari.functions", "chainer._private"),
     "gradient_check": ("kusari.gradient_check",),
     "initializer": ("kusari.initializer",),
+    "initializers": ("kusari.initializers", "chainer._private"),
     "link": ("kusari.link", "kusari.chain"),
     "link_hook": ("kusari.link_hook",),
     "optimizer": ("kusari.optimizer", "kusari.optimizer_hooks"),
     "reporter": ("kusari.reporter", "kusari"),
     "sequential": ("kusari.sequential",),
     "serializer": ("kusari.serializer",),
+    "serializers.hdf5": ("kusari.serializers", "chainer._private"),
+    "utils.collections_abc": ("collections.abc",),
     "variable": (
         "kusari.autograd.variable",
         "kusari.autograd.parameter",
@@ -121,6 +125,3 @@ SOURCES = {
 
 #: Files that their package hides behind a function of the same name.
 HIDDEN = {"utils.experimental", "utils.nondeterministic"}
-
-#: Private names that Chainer's users rely on, and what Kusari calls them.
-RENAMED = {"_get_initializer": "as_initializer"}

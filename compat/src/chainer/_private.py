@@ -1,0 +1,17 @@
+"""Private names that code written for Chainer imports or probes, on top of the public ones."""
+
+from __future__ import annotations
+
+import kusari
+from kusari.types import Array, Shape
+
+__all__: list[str] = []
+
+#: Of ``serializers.hdf5``: whether HDF5 files can be read and written.
+_available = hasattr(getattr(kusari, "serializers", None), "load_hdf5")
+
+_get_initializer = kusari.initializers.as_initializer
+
+
+def _stride_array(array: Array, shape: Shape, strides: Shape, storage_offset: int) -> Array:
+    return kusari.functions.as_strided(array, shape, strides, storage_offset).array
