@@ -67,12 +67,16 @@ class Flag:
             variable = prefix + self.name.upper()
             if text := os.environ.get(variable, "").strip():
                 try:
-                    value = self._parse(text.lower())
-                    self.check(value)
+                    return self.from_text(text)
                 except (TypeError, ValueError) as error:
                     raise ValueError(f"{variable}={text}: {error}") from None
-                return value
         return self.default
+
+    def from_text(self, text: str) -> Any:
+        """The legal value that ``text`` spells, in any letter case."""
+        value = self._parse(text.lower())
+        self.check(value)
+        return value
 
     def _parse(self, text: str) -> Any:
         if self.parse is not None:

@@ -1,0 +1,5 @@
+import sys
+
+from kusari.testing.conformance import main
+
+sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,57 @@
+"""The ways in which a sample's arrays are laid out in a device's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy
+
+from kusari.devices.dispatch import DeviceKernels
+from kusari.types import Array
+
+_GUARD = 1
+
+
+class Placed(NamedTuple):
+    """An argument on the device: ``view`` of ``base``, and a way to take that view on the host."""
+
+    view: Array
+    base: Array
+    host_base: Array
+    view_of: Callable[[Array], Array]
+
+
+def _permuted(k: DeviceKernels, array: Array, order: list[int]) -> Placed:
+    host = array.transpose(order).copy()
+    base, back = k.device.from_host(host.copy()), tuple(map(order.index, range(array.ndim)))
+    view = base if order == sorted(order) else k.transpose(base, back)
+    return Placed(view, base, host, lambda each: each.transpose(back))
+
+
+def _sliced(k: DeviceKernels, array: Array, shape: list[int], index: tuple[slice, ...]) -> Placed:
+    host = numpy.full(shape, _GUARD, array.dtype)
+    host[index] = array
+    base = k.device.from_host(host.copy())
+    return Placed(k.get_item(base, index), base, host, lambda each: each[index])
+
+
+def place(k: DeviceKernels, array: Array, layout: str) -> Placed:
+    """Put ``array`` on the device in one of ``LAYOUTS``."""
+    axes, shape = list(range(array.ndim)), list(array.shape)
+    if layout == "contiguous" or not array.ndim:
+        return _permuted(k, array, axes)
+    if layout == "channels last":  # for a matrix, that is its transpose
+        return _permuted(k, array, [0, *axes[2:], 1] if array.ndim > 2 else axes[::-1])
+    if layout == "offset":
+        return _sliced(k, array, [shape[0] + 2, *shape[1:]], (slice(1, -1),))
+    step = 2 if layout == "strided" else -1
+    return _sliced(
+        k,
+        array,
+        [*shape[:-1], shape[-1] * abs(step)],
+        (*[slice(None)] * (len(axes) - 1), slice(None, None, step)),
+    )
+
+
+LAYOUTS = ("contiguous", "channels last", "offset", "strided", "reversed")

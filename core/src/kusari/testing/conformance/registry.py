@@ -1,0 +1,95 @@
+"""How a kernel states its sample calls and its reference."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy
+
+from kusari.kernels import DECLARATIONS, Kernels
+from kusari.kernels.declaration import Kernel
+from kusari.types import Array
+
+
+class Wide(numpy.ndarray[Any, Any]):
+    """``array.view(Wide)`` marks an argument that is float32 when float16 is under test."""
+
+
+#: Stands for the dtype under test in a sample's arguments.
+DTYPE = object()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One call. Its float64 arrays are cast to each dtype under test; others are left alone.
+
+    A bare tuple of arguments is a sample too.
+
+    Attributes:
+        args: The kernel's arguments, without a trailing cache.
+        forward: For a kernel that takes a cache, the name and arguments of the call that makes it.
+        verify: For a random kernel, asserts on its arguments and results in place of a reference.
+    """
+
+    args: tuple[Any, ...]
+    forward: tuple[str, tuple[Any, ...]] | None = None
+    verify: Callable[[tuple[Any, ...], Any], None] | None = None
+
+
+class Draw:
+    """Seeded values for samples. float16 holds them exactly, so every dtype sees the same ones."""
+
+    def __init__(self) -> None:
+        self.rng = numpy.random.default_rng(0)
+
+    def __call__(self, *shape: int, low: float = -2, high: float = 2) -> Array:
+        """Uniform float64 values."""
+        return numpy.asarray(self.rng.uniform(low, high, shape)).astype("e").astype("d")
+
+    def integers(self, *shape: int, low: int = 0, high: int, dtype: Any = numpy.int32) -> Array:
+        """Uniform integers from ``low`` to ``high - 1``."""
+        return numpy.asarray(self.rng.integers(low, high, shape), dtype)
+
+    def mask(self, *shape: int) -> Array:
+        """Fair booleans."""
+        return numpy.asarray(self.rng.random(shape) < 0.5)
+
+
+SampleSource = Callable[[Draw], Iterable[Sample | tuple[Any, ...]]]
+_S = TypeVar("_S", bound=SampleSource)
+
+SAMPLES: dict[str, list[SampleSource]] = {}
+#: Plain NumPy for each primitive. Fused kernels are checked against their compositions over these.
+REFERENCES: dict[str, Kernel] = {}
+
+
+def samples(*names: str) -> Callable[[_S], _S]:
+    """Register a generator of sample calls for the kernels of these names."""
+
+    def register(source: _S) -> _S:
+        for name in names:
+            SAMPLES.setdefault(name, []).append(source)
+        return source
+
+    return register
+
+
+class ReferenceKernels(Kernels):
+    """The kernels, computed without any plugin."""
+
+    def __getattr__(self, name: str) -> Kernel:
+        composition = DECLARATIONS[name].composition
+        if composition is not None:
+            return functools.partial(composition, self)
+
+        def call(*args: Any) -> Any:
+            result = REFERENCES[name](*args)
+            return numpy.asarray(result) if isinstance(result, numpy.generic) else result
+
+        return call
+
+
+reference = ReferenceKernels()

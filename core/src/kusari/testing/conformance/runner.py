@@ -1,0 +1,298 @@
+"""Runs the samples of one kernel on one device."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy
+
+from kusari.devices.device import Device
+from kusari.devices.dispatch import Candidate, DeviceKernels, kernels_of
+from kusari.devices.registry import array_kernels, host_device, is_array
+from kusari.errors import IndexOutOfRange, describe
+from kusari.kernels import DECLARATIONS, Declaration, Declined
+from kusari.kernels.compose import accumulator_dtype
+from kusari.testing.conformance import samples  # noqa: F401 (registers them)
+from kusari.testing.conformance.layouts import LAYOUTS, Placed, place
+from kusari.testing.conformance.registry import DTYPE, SAMPLES, Draw, Sample, Wide, reference
+from kusari.types import Array
+
+DTYPES = tuple(map(numpy.dtype, ("float16", "float32", "float64")))
+#: The error allowed, relative to the largest expected magnitude or to 1, by the dtype under test.
+TOLERANCE = dict(zip(DTYPES, (4e-3, 2e-5, 1e-11), strict=True))
+
+
+@dataclass
+class Verdict:
+    """What happened to one kernel.
+
+    Attributes:
+        own: The plugin's own tables that have it.
+        served: How many calls each table, 'composed' or 'host' got right.
+        declined: How many calls the plugin's own tables passed on, by reason.
+        failures: One line for each wrong call.
+    """
+
+    kernel: str
+    own: list[str] = field(default_factory=list)
+    served: Counter[str] = field(default_factory=Counter)
+    declined: Counter[str] = field(default_factory=Counter)
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        """'wrong', 'own', 'declined' (own, but it took no call), 'inherited' or 'not run'."""
+        if self.failures:
+            return "wrong"
+        if any(self.served[table] for table in self.own):
+            return "own"
+        return "not run" if not self.served.total() else "declined" if self.own else "inherited"
+
+
+def _map(convert: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_map(convert, each) for each in value)
+    return convert(value)
+
+
+def _leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    _map(found.append, value)
+    return found
+
+
+def _typed(args: Any, dtype: numpy.dtype[Any]) -> Any:
+    def convert(arg: Any) -> Any:
+        if not isinstance(arg, numpy.ndarray):
+            return dtype if arg is DTYPE else arg
+        if arg.dtype != numpy.float64:
+            return arg.copy()
+        return numpy.array(arg, accumulator_dtype(dtype) if isinstance(arg, Wide) else dtype)
+
+    return _map(convert, args)
+
+
+@dataclass
+class _Expectation:
+    """The reference's results and its arguments afterwards, or its error."""
+
+    results: list[Any]
+    arguments: list[Any]
+    error: str | None = None
+
+
+def _expect(declaration: Declaration, sample: Sample, dtype: numpy.dtype[Any]) -> _Expectation:
+    args = _typed(sample.args, dtype)
+    if sample.verify is not None:
+        return _Expectation([], _leaves(args))
+    try:
+        results = getattr(reference, declaration.name)(*args, *[None] * declaration.takes_cache)
+    except IndexOutOfRange as error:
+        return _Expectation([], _leaves(args), str(error))
+    return _Expectation(
+        _leaves(results[:-1] if declaration.makes_cache else results), _leaves(args)
+    )
+
+
+def _compare(actual: Array, exact: Array, like: Array, tolerance: float, what: str) -> None:
+    if (actual.shape, actual.dtype) != (like.shape, like.dtype):
+        raise AssertionError(f"{what} is {describe(actual)}, not {describe(like)}")
+    if actual.dtype.kind in "fc":
+        exact = exact.astype(actual.dtype).astype(exact.dtype)  # it may overflow, rightly
+        allowed = tolerance * numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1.0)
+        close = numpy.isclose(actual.astype(exact.dtype), exact, 0, allowed, equal_nan=True)
+    else:
+        close = actual == exact
+    if not close.all():
+        at = tuple(map(int, numpy.argwhere(~close)[0]))
+        raise AssertionError(f"{what}{list(at)} is {actual[at]}, not {exact[at]}")
+
+
+class _Call:
+    """One sample, in one dtype and layout, on the device."""
+
+    def __init__(
+        self, k: DeviceKernels, sample: Sample, dtype: numpy.dtype[Any], layouts: Iterator[str]
+    ) -> None:
+        self.k, self.sample, self.dtype, self.layouts = k, sample, dtype, layouts
+        self.placed: list[Placed | None] = []
+        self.args = _map(self._place, _typed(sample.args, dtype))
+
+    def _place(self, arg: Any) -> Any:
+        placed = place(self.k, arg, next(self.layouts)) if isinstance(arg, numpy.ndarray) else None
+        self.placed.append(placed)
+        return arg if placed is None else placed.view
+
+    def cache_from(self, source: str) -> Any:
+        """Run the forward kernel in the same table, if that has it."""
+        if self.sample.forward is None:
+            return None
+        name, args = self.sample.forward
+        args = _Call(self.k, Sample(args), self.dtype, self.layouts).args
+        for candidate in self.k.candidates(name):
+            if candidate.source == source:
+                result = self.k.device.wrap_kernel(candidate.kernel)(*args)
+                return result[-1] if type(result) is tuple else None
+        return None
+
+    def check(
+        self, declaration: Declaration, result: Any, exact: _Expectation, typed: _Expectation
+    ) -> None:
+        """Raise ``AssertionError`` unless the results, and the arguments afterwards, are right."""
+        device, tolerance = self.k.device, TOLERANCE[self.dtype]
+        results = _leaves(result[:-1] if declaration.makes_cache else result)
+        for each in results:
+            if each is not None and not device.is_array_supported(each):
+                raise AssertionError(f"a result is a {type(each).__name__}")
+        values = [None if each is None else device.to_host(each).copy() for each in results]
+        if self.sample.verify is not None:
+            self.sample.verify(_typed(self.sample.args, self.dtype), values)
+        else:
+            for n, (value, *want) in enumerate(
+                zip(values, exact.results, typed.results, strict=True)
+            ):
+                if (value is None) != (want[0] is None):
+                    raise AssertionError(f"result {n} is {describe(value)}")
+                if value is not None:
+                    _compare(value, want[0], want[1], tolerance, f"result {n}")
+        if not declaration.view:
+            self._scribble([each for each in results if each is not None])
+        updated = _leaves(
+            [
+                _map(lambda _, name=name: name in declaration.updates, arg)  # type: ignore[misc]
+                for name, arg in zip(declaration.parameters, self.sample.args, strict=False)
+            ]
+        )
+        for n, (placed, is_updated) in enumerate(zip(self.placed, updated, strict=True)):
+            if placed is None:
+                continue
+            before, after = placed.host_base, device.to_host(placed.base).copy()
+            if is_updated:
+                written = placed.view_of(after)
+                _compare(
+                    written, exact.arguments[n], typed.arguments[n], tolerance, f"argument {n}"
+                )
+                written[...] = placed.view_of(before)
+            if not numpy.array_equal(before, after, equal_nan=before.dtype.kind == "f"):
+                raise AssertionError(f"argument {n} was changed, or shares memory with a result")
+
+    def _scribble(self, results: list[Array]) -> None:
+        """Write into the results, which shows any that share memory."""
+        k = self.k
+        if k.candidates("assign")[0].source == "host":
+            return
+        marks = [
+            numpy.full(each.shape, 77 + n).astype(each.dtype) for n, each in enumerate(results)
+        ]
+        for each, mark in zip(results, marks, strict=True):
+            k.assign(each, k.device.from_host(mark))
+        for n, (each, mark) in enumerate(zip(results, marks, strict=True)):
+            if not numpy.array_equal(k.device.to_host(each), mark):
+                raise AssertionError(f"result {n} shares memory with another")
+
+
+def _attempt(
+    declaration: Declaration,
+    candidate: Candidate,
+    call: _Call,
+    with_cache: bool,
+    expected: tuple[_Expectation, _Expectation],
+) -> str | None:
+    """Make one call and check it. Return the reason if it was declined."""
+    device, error = call.k.device, None
+    cache = [call.cache_from(candidate.source) if with_cache else None] * declaration.takes_cache
+    try:
+        result = device.wrap_kernel(candidate.kernel)(*call.args, *cache)
+        if result is NotImplemented or isinstance(result, Declined):
+            return "left to the parent" if result is NotImplemented else result.reason
+        device.synchronize()
+    except IndexOutOfRange as raised:
+        error = str(raised)
+    if error != expected[0].error:
+        raise AssertionError(f"raised {error!r}, not {expected[0].error!r}")
+    if error is None:
+        call.check(declaration, result, *expected)
+    return None
+
+
+def _own_tables(k: DeviceKernels) -> list[str]:
+    xp = k.device.xp
+    inherited = None if xp is None or k.device is host_device() else array_kernels(xp)
+    return [table.name for table in k.tables if table is not inherited]
+
+
+def _show(arg: Any) -> str:
+    return f"{arg.dtype}{list(arg.shape)}" if is_array(arg) else repr(arg)
+
+
+def check_kernel(device: Device, name: str) -> Verdict:
+    """Try every implementation that the device's plugin has of a kernel, under the current config.
+
+    Calls that they all decline go on to the inherited implementation, which is checked too.
+    """
+    k, declaration = kernels_of(device), DECLARATIONS[name]
+    line, own = k.candidates(name), _own_tables(k)
+    verdict = Verdict(name, [each.source for each in line if each.source in own])
+    calls = [each for source in SAMPLES.get(name, ()) for each in source(Draw())]
+    with numpy.errstate(all="ignore"), device.create_context():
+        for each in calls:
+            sample = each if isinstance(each, Sample) else Sample(each)
+            _check_sample(k, declaration, sample, line, verdict)
+    return verdict
+
+
+def _check_sample(
+    k: DeviceKernels,
+    declaration: Declaration,
+    sample: Sample,
+    line: list[Candidate],
+    verdict: Verdict,
+) -> None:
+    floats = any(a is DTYPE or getattr(a, "dtype", None) == "d" for a in _leaves(sample.args))
+    exact = _expect(declaration, sample, DTYPES[-1])
+    plans = [*((layout,) for layout in LAYOUTS), LAYOUTS[1:] + LAYOUTS[:1]]
+    for dtype in DTYPES if floats else DTYPES[-1:]:
+        expected = exact, _expect(declaration, sample, dtype)
+        for number, plan in enumerate(plans):
+            served = False
+            for candidate in line:
+                if served and candidate.source not in verdict.own:
+                    break
+                try:
+                    call = _Call(k, sample, dtype, itertools.cycle(plan))
+                    reason = _attempt(declaration, candidate, call, number != 2, expected)
+                except Exception as error:
+                    args = ", ".join(map(_show, _leaves(_typed(sample.args, dtype))))
+                    where = f"{candidate.source}, {' / '.join(plan)}"
+                    verdict.failures.append(f"({args}) [{where}]: {type(error).__name__}: {error}")
+                    served = True
+                    continue
+                served = served or reason is None
+                (verdict.served if reason is None else verdict.declined)[
+                    reason or candidate.source
+                ] += 1
+
+
+def check_transfers(device: Device) -> Verdict:
+    """Send arrays of many dtypes, shapes and strides to the device and back."""
+    verdict, draw = Verdict("(transfers)", [device.name]), Draw()
+    for dtype, shape in itertools.product("?bBhilefd", [(), (0, 3), (5,), (2, 3, 4)]):
+        array = draw(*shape, low=0, high=100).astype(dtype)
+        for host in (array, array.T, array[..., ::-2] if shape else array):
+            try:
+                original, sent = host.copy(), device.from_host(host)
+                if not device.is_array_supported(sent) or describe(sent) != describe(host):
+                    raise AssertionError(f"arrived as a {type(sent).__name__}, {describe(sent)}")
+                back = device.to_host(sent)
+                if not isinstance(back, numpy.ndarray):
+                    raise AssertionError(f"came back as a {type(back).__name__}")
+                _compare(back, original, original, 0, "the copy")
+                _compare(host, original, original, 0, "the source")
+                verdict.served[device.name] += 1
+            except Exception as error:
+                verdict.failures.append(f"({_show(host)}): {type(error).__name__}: {error}")
+    return verdict

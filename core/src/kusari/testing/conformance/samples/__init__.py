@@ -1,0 +1,5 @@
+"""Sample calls for each kernel, and references for the primitives. One module for each family."""
+
+from kusari.testing.conformance.samples import images, layers, primitives, sequences
+
+__all__ = ["images", "layers", "primitives", "sequences"]
