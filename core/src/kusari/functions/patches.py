@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
 
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
+from kusari.autograd.variable import as_array
 from kusari.errors import InvalidType, invalid_type
 from kusari.kernels import Kernels, Window
 from kusari.shapes import as_ints
@@ -14,8 +17,16 @@ from kusari.types import Array, Shape
 __all__: list[str] = []
 
 
-class EmptyOutput(InvalidType, RuntimeError):
-    """A window is larger than the padded image."""
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class NotAnImage(InvalidType, ValueError):
+    """An array has the wrong number of spatial axes."""
+
+
+class WindowMisfit(InvalidType, RuntimeError):
+    """A window and an image do not fit together."""
 
 
 def per_axis(operation: str, name: str, value: Any, ndim: int, least: int) -> Shape:
@@ -27,33 +38,106 @@ def per_axis(operation: str, name: str, value: Any, ndim: int, least: int) -> Sh
     return values if len(values) == ndim else values * ndim
 
 
+def expect_image(operation: str, x: Any, ndim: int | None) -> Shape:
+    """The shape of ``x``, which must have ``ndim`` spatial axes; ``None`` means one or more."""
+    array = as_array(x)
+    if array is None:
+        raise invalid_type(operation, "inputs that have arrays", None)
+    shape = getattr(array, "shape", None)
+    if shape is None:
+        raise TypeError(f"{operation}: expected Variables or arrays, got {type(x).__name__}")
+    if len(shape) < 3 if ndim is None else len(shape) != ndim + 2:
+        expected = f"two leading axes and {ndim or 'one or more'} spatial ones"
+        error = invalid_type(operation, expected, array)
+        raise NotAnImage(error.expect, error.actual, str(error))
+    return shape
+
+
+def _remembered(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Cache the results for arguments that can be hashed, as tuples can and lists cannot."""
+    cached: Any = functools.lru_cache(maxsize=4096, typed=True)(function)
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        try:
+            return cached(*args, **kwargs)
+        except TypeError:
+            pass
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _plain_window(
+    operation: str, ndim: int, ksize: Any, stride: Any, pad: Any, dilate: Any
+) -> Window:
+    ksize = per_axis(operation, "ksize", ksize, ndim, 1)
+    stride = ksize if stride is None else per_axis(operation, "stride", stride, ndim, 1)
+    pad = per_axis(operation, "pad", pad, ndim, 0)
+    return Window(ksize, stride, pad, pad, per_axis(operation, "dilate", dilate, ndim, 1))
+
+
+def _misfit(operation: str, expected: str, size: Shape) -> WindowMisfit:
+    actual = f"an image of the size {size}"
+    return WindowMisfit(expected, actual, f"{operation}: expected {expected}, got {actual}")
+
+
+@_remembered
 def make_window(
     operation: str,
-    x: Any,
+    size: Shape,
     ksize: Any,
     stride: Any,
     pad: Any,
     dilate: Any = 1,
     cover_all: bool = False,
 ) -> Window:
-    """The window over an ``x`` (N, C, *size).
+    """The window over an image of ``size``. A ``stride`` of ``None`` means ``ksize``.
 
     With ``cover_all``, the end is padded further until the last pixel is in some patch.
     """
-    size = x.shape[2:]
-    ksize = per_axis(operation, "ksize", ksize, len(size), 1)
-    stride = per_axis(operation, "stride", stride, len(size), 1)
-    pad = per_axis(operation, "pad", pad, len(size), 0)
-    dilate = per_axis(operation, "dilate", dilate, len(size), 1)
-    after = pad
+    window = _plain_window(operation, len(size), ksize, stride, pad, dilate)
     if cover_all:
-        axes = zip(size, ksize, stride, pad, dilate, strict=True)
-        after = tuple([p + -(n + 2 * p - (k - 1) * d - 1) % s for n, k, s, p, d in axes])
-    window = Window(ksize, stride, pad, after, dilate)
+        axes = zip(size, *window, strict=True)
+        after = [q + -(n + p + q - (k - 1) * d - 1) % s for n, k, s, p, q, d in axes]
+        window = window._replace(pad_after=tuple(after))
     if min(window.output_size(size)) < 1:
-        error = invalid_type(operation, f"an image that holds a {ksize} window with pad {pad}", x)
-        raise EmptyOutput(error.expect, error.actual, str(error))
+        expected = f"room for a {window.ksize} window with pad {pad} and dilation {dilate}"
+        raise _misfit(operation, expected, size)
     return window
+
+
+@_remembered
+def transposed_window(
+    operation: str,
+    size: Shape,
+    ksize: Any,
+    stride: Any,
+    pad: Any,
+    dilate: Any,
+    outsize: Any,
+    cover_all: bool = False,
+) -> tuple[Window, Shape]:
+    """A window that takes ``size`` positions, and the size of the image that it slides over.
+
+    That is ``outsize``. Where it or an entry is ``None``, the last patch ends with the padded
+    image, or with ``cover_all`` one stride less a pixel after it.
+    """
+    window = _plain_window(operation, len(size), ksize, stride, pad, dilate)
+    axes = zip(size, *window, strict=True)
+    exact = [(n - 1) * s + (k - 1) * d + 1 - p - q for n, k, s, p, q, d in axes]
+    default = [n - (s - 1) * bool(cover_all) for n, s in zip(exact, window.stride, strict=True)]
+    given = list(outsize) if isinstance(outsize, Iterable) else [outsize] * len(size)
+    if len(given) != len(size):
+        raise _misfit(operation, f"as many spatial axes as the outsize {outsize} has", size)
+    chosen = [n if each is None else each for each, n in zip(given, default, strict=True)]
+    result = as_ints(operation, "outsize", chosen)
+    if min(result + size) < 1:
+        raise _misfit(operation, f"a positive output size, which {result} is not", size)
+    if any(abs(n - m) >= s for n, m, s in zip(result, exact, window.stride, strict=True)):
+        raise _misfit(operation, f"one pixel for each window over the outsize {result}", size)
+    after = [p + max(m - n, 0) for p, n, m in zip(window.pad_after, result, exact, strict=True)]
+    return window._replace(pad_after=tuple(after)), result
 
 
 class GatherPatches(Op):

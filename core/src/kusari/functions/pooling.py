@@ -1,0 +1,200 @@
+"""Max and average pooling, over any number of spatial axes."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy
+
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_array
+from kusari.devices.dispatch import kernels_of
+from kusari.functions.patches import expect_image, make_window
+from kusari.kernels import Kernels, Window
+from kusari.types import Array, Shape
+
+__all__ = [
+    "average_pooling_1d",
+    "average_pooling_2d",
+    "average_pooling_3d",
+    "average_pooling_nd",
+    "max_pooling_1d",
+    "max_pooling_2d",
+    "max_pooling_3d",
+    "max_pooling_nd",
+]
+
+
+class MaxPooling(Op):
+    fresh_gradients = True
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.retain_inputs((0,))
+        y, self.cache = k.max_pool(x, self.window)
+        return y
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (x,) = self.retained_inputs(k)
+        return k.max_pool_grad(x, gy, self.window, self.cache)
+
+
+class AveragePooling(Op):
+    fresh_gradients = True
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.shape = x.shape
+        return k.average_pool(x, self.window)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return k.average_pool_grad(gy, self.shape, self.window)
+
+
+def _max_pool(
+    operation: str,
+    ndim: int | None,
+    x: Any,
+    ksize: Any,
+    stride: Any,
+    pad: Any,
+    cover_all: bool,
+    return_indices: bool,
+) -> Any:
+    size = expect_image(operation, x, ndim)[2:]
+    window = make_window(operation, size, ksize, stride, pad, 1, cover_all)
+    y = MaxPooling(window)(x)
+    return (y, kernels_of(y.device).max_pool_taps(as_array(x), window)) if return_indices else y
+
+
+def _padding_correction(window: Window, size: Shape) -> Array:
+    """For each patch, its number of taps over the number that lie within the image."""
+    factors = []
+    for n, count, k, s, p in zip(size, window.output_size(size), *window[:3], strict=True):
+        starts = numpy.arange(count) * s - p
+        factors.append(k / numpy.maximum((starts + k).clip(0, n) - starts.clip(0, n), 1))
+    return functools.reduce(numpy.multiply.outer, factors)
+
+
+def _average_pool(
+    operation: str,
+    ndim: int | None,
+    x: Any,
+    ksize: Any,
+    stride: Any,
+    pad: Any,
+    pad_value: int | None,
+) -> Variable:
+    if pad_value not in (0, None):
+        raise ValueError(f"{operation}: expected 0 or None for pad_value, got {pad_value!r}")
+    size = expect_image(operation, x, ndim)[2:]
+    window = make_window(operation, size, ksize, stride, pad)
+    y = AveragePooling(window)(x)
+    if pad_value is None and any(window.pad_before):
+        return y * y.device.send(_padding_correction(window, size).astype(y.dtype))
+    return y
+
+
+def max_pooling_nd(
+    x: Any,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """The maximum of each window, channel by channel. Its first maximum gets the gradient.
+
+    The result is (N, C, *out), where ``out = ceil((size + 2 * pad - ksize) / stride) + 1``.
+
+    Args:
+        x: (N, C, *size)
+        ksize: The size of a window: an integer, or one for each spatial axis.
+        stride: The distance between windows, likewise; by default ``ksize``.
+        pad: How many pixels of minus infinity surround the image, likewise.
+        cover_all: If false, ``out`` is rounded down, and the last pixels may be in no window.
+        return_indices: Also return an int64 array, shaped like the result, with each maximum's
+            position in its flattened window. :func:`upsampling_2d` takes it.
+    """
+    return _max_pool("max_pooling_nd", None, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_1d(
+    x: Any,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """:func:`max_pooling_nd` for an ``x`` of the shape (N, C, L)."""
+    return _max_pool("max_pooling_1d", 1, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_2d(
+    x: Any,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """:func:`max_pooling_nd` for an ``x`` of the shape (N, C, H, W)."""
+    return _max_pool("max_pooling_2d", 2, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def max_pooling_3d(
+    x: Any,
+    ksize: Any,
+    stride: Any = None,
+    pad: Any = 0,
+    cover_all: bool = True,
+    return_indices: bool = False,
+) -> Any:
+    """:func:`max_pooling_nd` for an ``x`` of the shape (N, C, D, H, W)."""
+    return _max_pool("max_pooling_3d", 3, x, ksize, stride, pad, cover_all, return_indices)
+
+
+def average_pooling_nd(
+    x: Any, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """The mean of each window, channel by channel.
+
+    The result is (N, C, *out), where ``out = (size + 2 * pad - ksize) // stride + 1``.
+
+    Args:
+        x: (N, C, *size)
+        ksize: The size of a window: an integer, or one for each spatial axis.
+        stride: The distance between windows, likewise; by default ``ksize``.
+        pad: How many pixels surround the image, likewise.
+        pad_value: 0 counts those pixels as zeros, and ``None`` leaves them out of the mean.
+    """
+    return _average_pool("average_pooling_nd", None, x, ksize, stride, pad, pad_value)
+
+
+def average_pooling_1d(
+    x: Any, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """:func:`average_pooling_nd` for an ``x`` of the shape (N, C, L)."""
+    return _average_pool("average_pooling_1d", 1, x, ksize, stride, pad, pad_value)
+
+
+def average_pooling_2d(
+    x: Any, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """:func:`average_pooling_nd` for an ``x`` of the shape (N, C, H, W)."""
+    return _average_pool("average_pooling_2d", 2, x, ksize, stride, pad, pad_value)
+
+
+def average_pooling_3d(
+    x: Any, ksize: Any, stride: Any = None, pad: Any = 0, pad_value: int | None = 0
+) -> Variable:
+    """:func:`average_pooling_nd` for an ``x`` of the shape (N, C, D, H, W)."""
+    return _average_pool("average_pooling_3d", 3, x, ksize, stride, pad, pad_value)

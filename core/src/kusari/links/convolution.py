@@ -1,0 +1,281 @@
+"""Convolution layers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+from kusari import functions
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable, as_array
+from kusari.functions.convolution import as_groups
+from kusari.functions.patches import expect_image, per_axis
+from kusari.initializers import LeCunNormal, as_initializer
+from kusari.link import Link
+from kusari.types import Shape
+
+__all__ = [
+    "Convolution1D",
+    "Convolution2D",
+    "Convolution3D",
+    "ConvolutionND",
+    "DilatedConvolution2D",
+]
+
+
+class FilterBank(Link):
+    """What convolutions and their transposes share: a geometry, a lazy ``W`` and a ``b``."""
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: Any,
+        out_channels: Any,
+        ksize: Any,
+        stride: Any,
+        pad: Any,
+        nobias: bool,
+        initialW: Any,
+        initial_bias: Any,
+        dilate: Any,
+        groups: int,
+    ) -> None:
+        super().__init__()
+        if ksize is None:
+            in_channels, out_channels, ksize = None, in_channels, out_channels
+        name = type(self).__name__
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.ksize = ksize
+        self.stride = per_axis(name, "stride", stride, ndim, 1)
+        self.pad = per_axis(name, "pad", pad, ndim, 0)
+        self.dilate = per_axis(name, "dilate", dilate, ndim, 1)
+        self.groups = as_groups(name, groups)
+        self._spatial_axes = ndim
+        with self.init_scope():
+            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            if in_channels is not None:
+                self._initialize_params(in_channels)
+            bias = as_initializer(0 if initial_bias is None else initial_bias)
+            self.b = None if nobias else Parameter(bias, out_channels)
+
+    def _window_size(self) -> Shape:
+        return per_axis(type(self).__name__, "ksize", self.ksize, self._spatial_axes, 1)
+
+    def _leading_axes(self, in_channels: int) -> Shape:
+        return self.out_channels, in_channels // self.groups
+
+    def _initialize_params(self, in_channels: int) -> None:
+        if in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(
+                f"{type(self).__name__}: expected channel counts that groups={self.groups} "
+                f"divides, got {in_channels} in and {self.out_channels} out"
+            )
+        self.W.initialize(self._leading_axes(in_channels) + self._window_size())
+
+    def _fit(self, x: Any) -> None:
+        """Take the number of input channels from the first image."""
+        self._initialize_params(expect_image(type(self).__name__, x, self._spatial_axes)[1])
+
+    @property
+    def printable_specs(self) -> Iterator[tuple[str, Any]]:
+        for name in ("in_channels", "out_channels", "ksize", "stride", "pad"):
+            yield name, getattr(self, name)
+        yield from {"nobias": self.b is None, "dilate": self.dilate, "groups": self.groups}.items()
+
+
+def _sizes_of(operation: str, ndim: int | None, W: Any, b: Any, groups: int) -> tuple[Any, ...]:
+    """The ``in_channels``, ``out_channels`` and ``ksize`` that fit given parameters."""
+    shape = expect_image(operation, W, ndim)
+    if b is not None and b.shape != shape[:1]:
+        raise ValueError(f"{operation}: expected b of the shape {shape[:1]}, got {b.shape}")
+    return shape[1] * groups, shape[0], shape[2:]
+
+
+class Convolution2D(FilterBank):
+    """``functions.convolution_2d`` with its filters.
+
+    ``Convolution2D(out_channels, ksize)`` means ``Convolution2D(None, out_channels, ksize)``.
+    ``stride``, ``pad``, ``dilate`` and ``groups`` are the function's.
+
+    Args:
+        in_channels: The number of input channels, or ``None`` to take it from the first call.
+        out_channels: The number of filters.
+        ksize: Their size: an integer, or a height and a width.
+        nobias: Leave out ``b``.
+        initialW: An initializer, number or array; by default ``LeCunNormal``.
+        initial_bias: Likewise; by default zeros.
+
+    Attributes:
+        W: (out_channels, in_channels / groups, height, width)
+        b: (out_channels,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        *,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(2, *sizes, stride, pad, nobias, initialW, initial_bias, dilate, groups)
+
+    @classmethod
+    def from_params(
+        cls,
+        W: Any,
+        b: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        *,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> Self:
+        """A layer that starts from copies of ``W`` and ``b``."""
+        inputs, outputs, ksize = _sizes_of(cls.__name__, 2, W, b, groups)
+        W, b = as_array(W), as_array(b)
+        return cls(inputs, outputs, ksize, stride, pad, nobias, W, b, dilate=dilate, groups=groups)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, H, W)."""
+        if not self.W.is_initialized:
+            self._fit(x)
+        return functions.convolution_2d(
+            x, self.W, self.b, self.stride, self.pad, False, self.dilate, self.groups
+        )
+
+
+class DilatedConvolution2D(FilterBank):
+    """:class:`Convolution2D` with ``dilate`` among its positional arguments, and without groups."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        dilate: Any = 1,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(2, *sizes, stride, pad, nobias, initialW, initial_bias, dilate, 1)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, H, W)."""
+        if not self.W.is_initialized:
+            self._fit(x)
+        return functions.dilated_convolution_2d(
+            x, self.W, self.b, self.stride, self.pad, self.dilate
+        )
+
+
+class ConvolutionND(FilterBank):
+    """``functions.convolution_nd`` with its filters: :class:`Convolution2D` for ``ndim`` axes.
+
+    Attributes:
+        W: (out_channels, in_channels / groups, *ksize)
+        b: (out_channels,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(ndim, *sizes, stride, pad, nobias, initialW, initial_bias, dilate, groups)
+        self.ksize, self.cover_all = self._window_size(), cover_all
+
+    @classmethod
+    def from_params(
+        cls,
+        W: Any,
+        b: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        *,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> Self:
+        """A layer that starts from copies of ``W`` and ``b``."""
+        ndim = getattr(cls, "_spatial_axes", None)  # set by the subclasses that take no ``ndim``
+        sizes = _sizes_of(cls.__name__, ndim, W, b, groups)
+        layer = (*sizes, stride, pad, nobias, as_array(W), as_array(b), cover_all, dilate, groups)
+        return cls(*layer) if ndim else cls(W.ndim - 2, *layer)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, *size)."""
+        if not self.W.is_initialized:
+            self._fit(x)
+        return functions.convolution_nd(
+            x, self.W, self.b, self.stride, self.pad, self.cover_all, self.dilate, self.groups
+        )
+
+
+class Convolution1D(ConvolutionND):
+    """:class:`ConvolutionND` for inputs of the shape (N, C, L)."""
+
+    _spatial_axes = 1
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        layer = in_channels, out_channels, ksize, stride, pad, nobias
+        super().__init__(1, *layer, initialW, initial_bias, cover_all, dilate, groups)
+
+
+class Convolution3D(ConvolutionND):
+    """:class:`ConvolutionND` for inputs of the shape (N, C, D, H, W)."""
+
+    _spatial_axes = 3
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        cover_all: bool = False,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        layer = in_channels, out_channels, ksize, stride, pad, nobias
+        super().__init__(3, *layer, initialW, initial_bias, cover_all, dilate, groups)

@@ -1,0 +1,129 @@
+"""Transposed convolution layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari import functions
+from kusari.autograd.variable import Variable
+from kusari.links.convolution import FilterBank
+from kusari.types import Shape
+
+__all__ = ["Deconvolution1D", "Deconvolution2D", "Deconvolution3D", "DeconvolutionND"]
+
+
+class TransposedFilterBank(FilterBank):
+    """Filters whose first axis is that of the input channels."""
+
+    outsize: Any
+
+    def _leading_axes(self, in_channels: int) -> Shape:
+        return in_channels, self.out_channels // self.groups
+
+    def forward(self, x: Any) -> Variable:
+        """Spread an ``x`` of the shape (N, in_channels, *size) over a larger image."""
+        if not self.W.is_initialized:
+            self._fit(x)
+        return functions.deconvolution_nd(
+            x, self.W, self.b, self.stride, self.pad, self.outsize, self.dilate, self.groups
+        )
+
+
+class Deconvolution2D(TransposedFilterBank):
+    """``functions.deconvolution_2d`` with its filters.
+
+    ``outsize`` is the function's, and the other arguments are those of :class:`Convolution2D`.
+
+    Attributes:
+        W: (in_channels, out_channels / groups, height, width)
+        b: (out_channels,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        outsize: Any = None,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        *,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(2, *sizes, stride, pad, nobias, initialW, initial_bias, dilate, groups)
+        self.outsize = (None, None) if outsize is None else outsize
+
+
+class DeconvolutionND(TransposedFilterBank):
+    """``functions.deconvolution_nd`` with its filters: :class:`Deconvolution2D` for ``ndim`` axes.
+
+    Attributes:
+        W: (in_channels, out_channels / groups, *ksize)
+        b: (out_channels,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        ndim: int,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        outsize: Any = None,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(ndim, *sizes, stride, pad, nobias, initialW, initial_bias, dilate, groups)
+        self.ksize, self.outsize = self._window_size(), outsize
+
+
+class Deconvolution1D(DeconvolutionND):
+    """:class:`DeconvolutionND` for inputs of the shape (N, C, L)."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        outsize: Any = None,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        layer = in_channels, out_channels, ksize, stride, pad, nobias
+        super().__init__(1, *layer, outsize, initialW, initial_bias, dilate, groups)
+
+
+class Deconvolution3D(DeconvolutionND):
+    """:class:`DeconvolutionND` for inputs of the shape (N, C, D, H, W)."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: Any,
+        ksize: Any = None,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        outsize: Any = None,
+        initialW: Any = None,
+        initial_bias: Any = None,
+        dilate: Any = 1,
+        groups: int = 1,
+    ) -> None:
+        layer = in_channels, out_channels, ksize, stride, pad, nobias
+        super().__init__(3, *layer, outsize, initialW, initial_bias, dilate, groups)
