@@ -2,6 +2,12 @@ import numpy
 import pytest
 
 from kusari import testing
+from kusari.testing import pytest_plugin
+
+
+def pytest_addoption(pluginmanager):
+    if not pluginmanager.is_registered(pytest_plugin):  # an install without the entry point
+        pluginmanager.register(pytest_plugin)
 
 
 def _name(params):
@@ -10,7 +16,7 @@ def _name(params):
 
 @pytest.fixture(params=testing.all_backends(), ids=_name)
 def backend(request):
-    """Runs the test once under each installed backend's configurations."""
+    """Runs the test under each installed backend's configurations; skips if hardware is missing."""
     with testing.BackendConfig(request.param) as backend_config:
         yield backend_config
         backend_config.device.synchronize()

@@ -44,3 +44,12 @@ from kusari.serializer import AbstractSerializer, Deserializer, Serializer
 from kusari.summary import DictSummary, Summary
 
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> object:
+    """Load the test kit on first use, so that programs do not pay for it."""
+    if name in ("gradient_check", "testing"):
+        import importlib
+
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,58 @@
-"""Tools for testing functions, links and backends."""
+"""Tools for testing functions, links and backends, under pytest or unittest."""
 
-from kusari.testing.backend import BackendConfig, all_backends
+from kusari.testing import array, attr, backend, condition, parameterized
+from kusari.testing.array import assert_allclose
+from kusari.testing.backend import BackendConfig, all_backends, inject_backend_tests
+from kusari.testing.function_case import FunctionTestCase, FunctionTestError
+from kusari.testing.helper import assert_warns, patch, run_module, with_requires, without_requires
+from kusari.testing.link_case import (
+    InitializerArgument,
+    LinkInitializersTestCase,
+    LinkTestCase,
+    LinkTestError,
+)
+from kusari.testing.matrix import generate_matrix
+from kusari.testing.parameterized import (
+    from_pytest_parameterize,
+    parameterize,
+    parameterize_pytest,
+    product,
+    product_dict,
+)
+from kusari.testing.random import fix_random, generate_seed
+from kusari.testing.serializer import save_and_load, save_and_load_npz
+from kusari.testing.unary import unary_math_function_unittest
 
-__all__ = ["BackendConfig", "all_backends"]
+__all__ = [
+    "BackendConfig",
+    "FunctionTestCase",
+    "FunctionTestError",
+    "InitializerArgument",
+    "LinkInitializersTestCase",
+    "LinkTestCase",
+    "LinkTestError",
+    "all_backends",
+    "array",
+    "assert_allclose",
+    "assert_warns",
+    "attr",
+    "backend",
+    "condition",
+    "fix_random",
+    "from_pytest_parameterize",
+    "generate_matrix",
+    "generate_seed",
+    "inject_backend_tests",
+    "parameterize",
+    "parameterize_pytest",
+    "parameterized",
+    "patch",
+    "product",
+    "product_dict",
+    "run_module",
+    "save_and_load",
+    "save_and_load_npz",
+    "unary_math_function_unittest",
+    "with_requires",
+    "without_requires",
+]
