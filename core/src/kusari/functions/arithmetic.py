@@ -19,6 +19,19 @@ from kusari.types import Array
 
 __all__ = ["add"]
 
+_NUMBERS = (int, float, numpy.number)
+
+
+def _exactly(operation: str, number: Any, x: Array) -> Any:
+    """``number`` for use beside ``x``, unless the dtype of ``x`` would truncate it."""
+    if x.dtype.kind == "f":
+        return number
+    limits = None if x.dtype.kind == "b" else numpy.iinfo(x.dtype)
+    low, high = (limits.min, limits.max) if limits else (0, 1)
+    if not low <= number <= high or number != int(number):
+        raise invalid_type(operation, f"a dtype that holds the number {number}", x)
+    return int(number) if limits else bool(number)
+
 
 class Binary(Op):
     """An operator on two arrays of one dtype."""
@@ -139,9 +152,9 @@ class WithConstant(Op):
         """The number, unless ``x`` is of integers and would truncate it."""
         if x.dtype.kind == "f":
             return self.value
-        if x.dtype.kind == "b" or not math.isfinite(self.value) or self.value != int(self.value):
-            raise self.invalid(f"floating-point input beside the number {self.value}", x)
-        return int(self.value)
+        if x.dtype.kind == "b":
+            raise self.invalid("numbers", x)
+        return _exactly(type(self).__name__, self.value, x)
 
 
 class AddConstant(WithConstant):
@@ -261,17 +274,22 @@ def _like(variable: Variable, other: Any, symbol: str) -> Any:
         return other
     if not numpy.can_cast(other.dtype, variable.dtype, "same_kind"):
         raise invalid_type(symbol, "an array that fits the Variable's dtype", variable, other)
-    return kernels_of(device_of(other)).astype(other, variable.dtype)
+    k = kernels_of(device_of(other))
+    if variable.dtype.kind in "iu" and not numpy.can_cast(other.dtype, variable.dtype):
+        limits, what = numpy.iinfo(variable.dtype), f"{symbol}: beside {variable.dtype}, the value"
+        k.check_indices(other, limits.min, limits.max + 1, None, what)
+    return k.astype(other, variable.dtype)
 
 
-def as_operands(a: Any, b: Any) -> tuple[Any, Any]:
+def as_operands(operation: str, a: Any, b: Any) -> tuple[Any, Any]:
     """Two operands, of which one may be a number: that becomes a 0-d array like the other."""
-    if isinstance(a, (int, float)) and not isinstance(b, (int, float)):
-        return as_operands(b, a)[::-1]
-    if isinstance(b, (int, float)):
-        like = as_variable(a)
-        number = b if like.dtype.kind == "b" else WithConstant(b).operand(like)
-        return a, kernels_of(like.device).full((), number, like.dtype)
+    if isinstance(b, _NUMBERS):
+        if not isinstance(a, _NUMBERS):
+            like = as_variable(a)
+            number = _exactly(operation, b.item() if isinstance(b, numpy.generic) else b, like)
+            return a, kernels_of(like.device).full((), number, like.dtype)
+    elif isinstance(a, _NUMBERS):
+        return as_operands(operation, b, a)[::-1]
     return a, b
 
 
@@ -285,11 +303,11 @@ def _operator(
         if not isinstance(b, Variable):
             b = _like(a, b, both.symbol)
             if isinstance(b, (int, float)):
-                return number_second(b)(a) if number_second else both()(*as_operands(a, b))
+                return number_second(b)(a) if number_second else both()(*as_operands(name, a, b))
         elif not isinstance(a, Variable):
             a = _like(b, a, both.symbol)
             if isinstance(a, (int, float)):
-                return number_first(a)(b) if number_first else both()(*as_operands(a, b))
+                return number_first(a)(b) if number_first else both()(*as_operands(name, a, b))
         return both().apply((a, b))[0]
 
     setattr(late, name, graph_kernel(name)(apply))

@@ -1,4 +1,4 @@
-"""The elementwise functions that have kernels of their own."""
+"""Powers, logarithms and choices between operands, element by element."""
 
 from __future__ import annotations
 
@@ -15,16 +15,17 @@ from kusari.types import Array
 
 __all__ = [
     "absolute",
-    "cos",
-    "erf",
     "exp",
     "expm1",
     "log",
     "log1p",
+    "log2",
+    "log10",
     "maximum",
     "minimum",
-    "sin",
+    "rsqrt",
     "sqrt",
+    "square",
     "where",
 ]
 
@@ -33,11 +34,14 @@ class Unary(Op):
     """A floating-point function whose derivative is a function of its input or of its output."""
 
     fresh_gradients = True
+    kernel: str
     uses_output = False
+    #: Whether ``slope`` gives the reciprocal of the derivative, which itself may overflow.
+    divides = False
 
     def value(self, k: Kernels, x: Array) -> Array:
-        """The function."""
-        raise NotImplementedError
+        """The function; by default the kernel named ``kernel``."""
+        return getattr(k, self.kernel)(x)
 
     def slope(self, k: Kernels, kept: Array) -> Array:
         """Its derivative, from the output if ``uses_output``, else from the input."""
@@ -50,12 +54,11 @@ class Unary(Op):
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
         (kept,) = self.retained_outputs(k) if self.uses_output else self.retained_inputs(k)
-        return k.mul(gy, self.slope(k, kept))
+        return (k.div if self.divides else k.mul)(gy, self.slope(k, kept))
 
 
 class Absolute(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.abs(x)
+    kernel = "abs"
 
     def slope(self, k: Kernels, x: Array) -> Array:
         return k.sign(x)
@@ -71,10 +74,8 @@ late.absolute = absolute
 
 
 class Exp(Unary):
+    kernel = "exp"
     uses_output = True
-
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.exp(x)
 
     def slope(self, k: Kernels, y: Array) -> Array:
         return y
@@ -87,8 +88,7 @@ def exp(x: Any) -> Variable:
 
 
 class Expm1(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.expm1(x)
+    kernel = "expm1"
 
     def slope(self, k: Kernels, x: Array) -> Array:
         return k.exp(x)
@@ -101,11 +101,11 @@ def expm1(x: Any) -> Variable:
 
 
 class Log(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.log(x)
+    kernel = "log"
+    divides = True
 
     def slope(self, k: Kernels, x: Array) -> Array:
-        return k.div(1, x)
+        return x
 
 
 @graph_kernel("log")
@@ -115,11 +115,11 @@ def log(x: Any) -> Variable:
 
 
 class Log1p(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.log1p(x)
+    kernel = "log1p"
+    divides = True
 
     def slope(self, k: Kernels, x: Array) -> Array:
-        return k.div(1, k.add(x, 1))
+        return k.add(x, 1)
 
 
 @graph_kernel("log1p")
@@ -128,11 +128,36 @@ def log1p(x: Any) -> Variable:
     return Log1p()(x)
 
 
-class Sqrt(Unary):
-    uses_output = True
+class Log2(Unary):
+    kernel = "log2"
+    divides = True
 
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.sqrt(x)
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return k.mul(x, math.log(2))
+
+
+@graph_kernel("log2")
+def log2(x: Any) -> Variable:
+    """The logarithm to base 2."""
+    return Log2()(x)
+
+
+class Log10(Unary):
+    kernel = "log10"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return k.div(1 / math.log(10), x)
+
+
+@graph_kernel("log10")
+def log10(x: Any) -> Variable:
+    """The logarithm to base 10."""
+    return Log10()(x)
+
+
+class Sqrt(Unary):
+    kernel = "sqrt"
+    uses_output = True
 
     def slope(self, k: Kernels, y: Array) -> Array:
         return k.div(0.5, y)
@@ -144,53 +169,39 @@ def sqrt(x: Any) -> Variable:
     return Sqrt()(x)
 
 
-class Sin(Unary):
+class Rsqrt(Unary):
+    uses_output = True
+
     def value(self, k: Kernels, x: Array) -> Array:
-        return k.sin(x)
+        return k.div(1, k.sqrt(x))
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (y,) = self.retained_outputs(k)  # gy comes first: y ** 3 alone overflows float16 early
+        return k.mul(k.mul(k.mul(k.mul(gy, -0.5), y), y), y)
+
+
+def rsqrt(x: Any) -> Variable:
+    """``1 / sqrt(x)``"""
+    return Rsqrt()(x)
+
+
+class Square(Unary):
+    def value(self, k: Kernels, x: Array) -> Array:
+        return k.mul(x, x)
 
     def slope(self, k: Kernels, x: Array) -> Array:
-        return k.cos(x)
+        return k.mul(x, 2)
 
 
-@graph_kernel("sin")
-def sin(x: Any) -> Variable:
-    """The sine of ``x`` in radians."""
-    return Sin()(x)
+def square(x: Any) -> Variable:
+    """``x * x``"""
+    return Square()(x)
 
 
-class Cos(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.cos(x)
-
-    def slope(self, k: Kernels, x: Array) -> Array:
-        return k.neg(k.sin(x))
-
-
-@graph_kernel("cos")
-def cos(x: Any) -> Variable:
-    """The cosine of ``x`` in radians."""
-    return Cos()(x)
-
-
-class Erf(Unary):
-    def value(self, k: Kernels, x: Array) -> Array:
-        return k.erf(x)
-
-    def slope(self, k: Kernels, x: Array) -> Array:
-        return k.mul(k.exp(k.neg(k.mul(x, x))), 2 / math.sqrt(math.pi))
-
-
-@graph_kernel("erf")
-def erf(x: Any) -> Variable:
-    """The error function: the integral of ``2 * exp(-t * t) / sqrt(pi)`` from 0 to ``x``."""
-    return Erf()(x)
-
-
-class Extremum(Binary):
-    """The larger or the smaller of two operands. At a tie the first gets the gradient."""
+class FloatBinary(Binary):
+    """The kernel named ``kernel`` on two floating-point operands, which are retained."""
 
     kernel: str
-    first_wins: str
 
     @property
     def label(self) -> str:
@@ -201,6 +212,12 @@ class Extremum(Binary):
         self.check(a, b)
         self.retain_inputs((0, 1))
         return getattr(k, self.kernel)(a, b)
+
+
+class Extremum(FloatBinary):
+    """The larger or the smaller of two operands. At a tie the first gets the gradient."""
+
+    first_wins: str
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
         first = getattr(k, self.first_wins)(*self.retained_inputs(k))
@@ -218,13 +235,13 @@ class Minimum(Extremum):
 @graph_kernel("maximum")
 def maximum(x1: Any, x2: Any) -> Variable:
     """The larger of two operands, which broadcast. At a tie ``x1`` gets the gradient."""
-    return Maximum()(*as_operands(x1, x2))
+    return Maximum()(*as_operands("maximum", x1, x2))
 
 
 @graph_kernel("minimum")
 def minimum(x1: Any, x2: Any) -> Variable:
     """The smaller of two operands, which broadcast. At a tie ``x1`` gets the gradient."""
-    return Minimum()(*as_operands(x1, x2))
+    return Minimum()(*as_operands("minimum", x1, x2))
 
 
 class Where(Op):
@@ -247,4 +264,4 @@ class Where(Op):
 @graph_kernel("where")
 def where(condition: Any, x: Any, y: Any) -> Variable:
     """``x`` where the boolean ``condition`` holds, else ``y``. All three broadcast."""
-    return Where()(condition, *as_operands(x, y))
+    return Where()(condition, *as_operands("where", x, y))

@@ -13,11 +13,11 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array
-from kusari.errors import InvalidType, describe
+from kusari.errors import InvalidType, describe, invalid_type
 from kusari.kernels import Kernels
 from kusari.types import Array, Shape
 
-__all__ = ["get_item"]
+__all__ = ["get_item", "scatter_add", "select_item"]
 
 Index = tuple[Any, ...]
 
@@ -108,6 +108,31 @@ def get_item(x: Any, slices: Any) -> Variable:
     """
     x = as_variable(x)
     return GetItem(checked_index("get_item", x, slices))(x)
+
+
+def scatter_add(a: Any, slices: Any, b: Any) -> Variable:
+    """A copy of ``a`` with ``b``, of the shape of ``a[slices]``, added at ``slices``.
+
+    A position that is named twice gets both values.
+    """
+    a = as_variable(a)
+    index = checked_index("scatter_add", a, slices)
+    shape = kernels_of(a.device).get_item(a.array, index).shape
+    if b.shape != shape or b.dtype != a.dtype:
+        expected, actual = f"{a.dtype} {shape}", describe(b)
+        message = f"scatter_add: expected values like a[slices], {expected}, got {actual}"
+        raise InvalidIndex(expected, actual, message)
+    return a + Scatter(index, a.shape)(b)
+
+
+def select_item(x: Any, t: Any) -> Variable:
+    """``y[i] = x[i, t[i]]`` for ``x`` (N, C) and integers ``t`` (N,) from 0 to C - 1."""
+    x, t = as_variable(x), as_array(t)
+    if x.ndim != 2 or t.shape != x.shape[:1] or t.dtype.kind not in "iu":
+        raise invalid_type("select_item", "x (N, C) and integers t (N,)", x, t)
+    k, t = kernels_of(x.device), x.device.send(t)
+    k.check_indices(t, 0, x.shape[1], None, "select_item: the index")
+    return GetItem((k.arange(x.shape[0]), t))(x)
 
 
 graph_kernel("get_item")(lambda x, index: GetItem(tuple(map(as_array, index)))(x))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -11,11 +11,12 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array
 from kusari.devices.registry import is_array, to_host
 from kusari.errors import InvalidType, invalid_type
+from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
 from kusari.shapes import as_int, as_ints, normalize_axis
 from kusari.types import Array, Shape
 
-__all__ = ["concat", "split_axis"]
+__all__ = ["concat", "dstack", "hstack", "separate", "split_axis", "stack", "vstack"]
 
 
 class Concat(Op):
@@ -44,6 +45,82 @@ class Concat(Op):
 def concat(xs: Iterable[Any], axis: int = 1) -> Variable:
     """Join arrays along an existing axis; their other lengths are equal."""
     return Concat(axis)(*xs)
+
+
+class Stack(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def run(self, k: Kernels, *xs: Array) -> Array:
+        if not xs:
+            raise InvalidType("an input", "none", "Stack: expected at least one input, got none")
+        first = xs[0]
+        self.axis = axis = normalize_axis("Stack", self.axis, first, first.ndim + 1)
+        for x in xs:
+            if x.shape != first.shape or x.dtype != first.dtype:
+                raise self.invalid("inputs of one shape and dtype", first, x)
+        shape = (*first.shape[:axis], 1, *first.shape[axis:])
+        return k.concat([k.reshape(x, shape) for x in xs], axis)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
+        return separate(gy, self.axis) if k.builds_graph else _slices(k, gy, self.axis)
+
+
+def stack(xs: Iterable[Any], axis: int = 0) -> Variable:
+    """Join arrays of one shape along a new axis, which is ``axis`` of the result."""
+    return Stack(axis)(*xs)
+
+
+def _at_least(operation: str, xs: Iterable[Any], shapes: Callable[[Shape], Shape]) -> list[Any]:
+    xs = list(xs)
+    if len({x.ndim for x in xs}) != 1:
+        raise invalid_type(operation, "one or more inputs with equally many axes", *xs)
+    return [reshape(x, shapes(x.shape)) for x in xs]
+
+
+def hstack(xs: Iterable[Any]) -> Variable:
+    """Join arrays along axis 1; vectors and scalars are joined into one vector."""
+    xs = _at_least("hstack", xs, lambda shape: shape or (1,))
+    return concat(xs, min(xs[0].ndim - 1, 1))
+
+
+def vstack(xs: Iterable[Any]) -> Variable:
+    """Join arrays along axis 0; a vector (N,) counts as (1, N)."""
+    return concat(_at_least("vstack", xs, lambda shape: (1,) * (2 - len(shape)) + shape), 0)
+
+
+def dstack(xs: Iterable[Any]) -> Variable:
+    """Join arrays along axis 2; a vector (N,) counts as (1, N, 1), and (M, N) as (M, N, 1)."""
+
+    def deepened(shape: Shape) -> Shape:
+        return shape if len(shape) > 2 else (1, 1, *shape, 1)[-3:]
+
+    return concat(_at_least("dstack", xs, deepened), 2)
+
+
+def _slices(k: Kernels, x: Array, axis: int) -> tuple[Array, ...]:
+    leading = (slice(None),) * axis
+    return tuple([k.get_item(x, (*leading, i)) for i in range(x.shape[axis])])
+
+
+class Separate(Op):
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def run(self, k: Kernels, x: Array) -> tuple[Array, ...]:
+        self.axis = normalize_axis("Separate", self.axis, x)
+        return _slices(k, x, self.axis)
+
+    def vjp(self, k: Kernels, *gys: Array) -> Array:
+        some, axis = next(gy for gy in gys if gy is not None), self.axis
+        shape = (*some.shape[:axis], 1, *some.shape[axis:])
+        zeros = k.broadcast_to(k.full((), 0, some.dtype), shape)
+        return k.concat([zeros if gy is None else k.reshape(gy, shape) for gy in gys], axis)
+
+
+def separate(x: Any, axis: int = 0) -> tuple[Variable, ...]:
+    """The slices of ``x`` along ``axis``, each without that axis: the inverse of ``stack``."""
+    return Separate(axis).apply((x,))
 
 
 class SplitAxis(Op):

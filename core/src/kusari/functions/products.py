@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from typing import Any
 
 from kusari.autograd.graph_kernels import graph_kernel
@@ -16,7 +17,7 @@ from kusari.kernels.compose import cast, swap_last
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array
 
-__all__ = ["linear", "matmul"]
+__all__ = ["batch_matmul", "linear", "matmul"]
 
 
 class MatMul(Op):
@@ -77,6 +78,14 @@ def matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Variab
 
 
 late.matmul = matmul
+
+
+def batch_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Variable:
+    """``matmul`` for stacks (B, M, N), where (B, N) means (B, N, 1). Deprecated."""
+    warnings.warn("batch_matmul is deprecated: use matmul", DeprecationWarning, stacklevel=2)
+    if not {a.ndim, b.ndim} <= {2, 3} or a.shape[0] != b.shape[0]:
+        raise invalid_type("batch_matmul", "two equally long stacks of matrices or vectors", a, b)
+    return MatMul(transa, transb)(*(reshape(x, (*x.shape, 1)[:3]) for x in (a, b)))
 
 
 class LinearFunction(Op):

@@ -1,40 +1,65 @@
-"""Reductions. ``axis`` is an integer, several, or ``None`` for all; ``keepdims`` is NumPy's."""
+"""Reductions. ``axis`` is an integer, a tuple, or ``None`` for all; ``keepdims`` is NumPy's."""
 
 from __future__ import annotations
 
 import math
 from typing import Any
 
+import numpy
+
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
-from kusari.autograd.variable import Variable, as_variable
+from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
+from kusari.functions.elementwise import square
+from kusari.functions.shape import cast as convert
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32
-from kusari.shapes import AxisLike, as_int, normalize_axes
-from kusari.types import Array
+from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
+from kusari.shapes import AxisLike, as_int, as_ints, broadcast_shapes, normalize_axes
+from kusari.types import Array, Shape
 
-__all__ = ["argmax", "argmin", "average", "max", "mean", "min", "sum"]
+__all__ = [
+    "argmax",
+    "argmin",
+    "average",
+    "batch_l2_norm_squared",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "sum",
+    "sum_to",
+]
 
 
 class Reduction(Op):
-    """Reduces with the kernel named ``kernel``."""
+    """The handling of ``axis`` and ``keepdims`` around :meth:`reduce`."""
 
     kernel: str
 
     def __init__(self, axis: AxisLike = None, keepdims: bool = False) -> None:
+        if type(axis) is list:
+            raise TypeError(f"{type(self).__name__}: expected an axis or a tuple, got {axis}")
         self.axis, self.keepdims = axis, keepdims
 
     def check(self, x: Array) -> None:
         """Refuse an unsuitable ``x``; ``self.axes`` is set."""
         self.expect_float(x)
 
+    def reduce(self, k: Kernels, x: Array) -> Array:
+        """The result with all its axes; by default from the kernel named ``kernel``."""
+        return getattr(k, self.kernel)(x, self.axes)
+
+    def reduced_shape(self) -> Shape:
+        """The shape of what :meth:`reduce` returns."""
+        return tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
+
     def run(self, k: Kernels, x: Array) -> Array:
         self.axes, self.shape = normalize_axes(type(self).__name__, self.axis, x), x.shape
         self.check(x)
-        y = getattr(k, self.kernel)(x, self.axes)
+        y = self.reduce(k, x)
         self.kept_shape = y.shape
         if self.keepdims:
             return y
@@ -57,11 +82,22 @@ def sum(x: Any, axis: AxisLike = None, keepdims: bool = False) -> Variable:
     return Sum(axis, keepdims)(x)
 
 
+def sum_to(x: Any, shape: Any) -> Variable:
+    """Undo a broadcast: sum over the axes along which ``shape`` broadcasts to ``x``."""
+    shape = as_ints("sum_to", "shape", shape)
+    if broadcast_shapes(shape, x.shape) != x.shape:
+        raise invalid_type("sum_to", f"an array to which {shape} broadcasts", x)
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, n in enumerate(padded) if n != x.shape[axis])
+    return reshape(Sum(axes)(x) if axes else x, shape)
+
+
 class Mean(Reduction):
     kernel = "mean"
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
-        share = k.mul(gy, 1 / (math.prod(self.shape[axis] for axis in self.axes) or 1))
+        count = math.prod([self.shape[axis] for axis in self.axes]) or 1
+        share = cast(k, k.div(widen(k, gy), count), gy.dtype)
         return k.broadcast_to(k.reshape(share, self.kept_shape), self.shape)
 
 
@@ -77,11 +113,57 @@ def average(x: Any, axis: AxisLike = None, weights: Any = None, keepdims: bool =
     axes = normalize_axes("average", axis, x)
     if weights.shape != tuple(x.shape[each] for each in axes):
         raise invalid_type("average", "one weight for each averaged element", x, weights)
+    if x.dtype.kind != "f":
+        raise invalid_type("average", "floating-point input", x)
+    dtype = numpy.promote_types(x.dtype, weights.dtype) if weights.dtype.kind == "f" else x.dtype
+    x, weights = (convert(each, accumulator_dtype(dtype)) for each in (x, weights))
     weights = reshape(weights, [n if each in axes else 1 for each, n in enumerate(x.shape)])
-    return sum(as_variable(x) * (weights / sum(weights)), axis, keepdims)
+    return convert(sum(x * weights, axis, keepdims) / sum(weights), dtype)
 
 
 mean = late.mean = average
+
+
+class LogSumExp(Reduction):
+    def _terms(self, k: Kernels, x: Array) -> tuple[Array, Array, Array]:
+        """The maximum, ``exp(x - maximum)`` and its sum, with no NaN where ``x`` is infinite."""
+        x = widen(k, x)
+        top, limit = k.max(x, self.axes), float(numpy.finfo(x.dtype).max)
+        shift = k.minimum(k.maximum(top, -limit), limit)
+        powers = k.exp(k.sub(k.minimum(x, limit), shift))
+        total = k.sum(powers, self.axes)
+        return top, powers, k.where(k.equal(total, 0), 1, total)
+
+    def reduce(self, k: Kernels, x: Array) -> Array:
+        self.retain_inputs((0,))
+        if not x.size:
+            return k.full(self.reduced_shape(), -math.inf, x.dtype)
+        top, _, total = self._terms(k, x)
+        return cast(k, k.add(top, k.log(total)), x.dtype)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        (x,) = self.retained_inputs(k)
+        if not x.size:
+            return k.full(x.shape, 0, x.dtype)
+        _, powers, total = self._terms(k, x)
+        share = k.div(k.reshape(widen(k, gy), self.kept_shape), total)
+        return cast(k, k.mul(powers, share), x.dtype)
+
+
+def logsumexp(x: Any, axis: AxisLike = None) -> Variable:
+    """``log(sum(exp(x)))`` over ``axis``, without overflow.
+
+    Where all terms are minus infinity, so is the result, and their gradient is 0.
+    """
+    return LogSumExp(axis)(x)
+
+
+def batch_l2_norm_squared(x: Any) -> Variable:
+    """For ``x`` (N, ...), the sum of squares of each of the N examples."""
+    if x.ndim < 2 or x.dtype.kind != "f":
+        raise invalid_type("batch_l2_norm_squared", "floating-point input (N, D, ...)", x)
+    wide = convert(x, accumulator_dtype(x.dtype))
+    return convert(sum(square(wide), tuple(range(1, x.ndim))), x.dtype)
 
 
 class Extreme(Reduction):

@@ -11,11 +11,12 @@ from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
+from kusari.errors import invalid_type
 from kusari.kernels import Kernels
 from kusari.shapes import as_ints, broadcast_shapes, normalize_axis
 from kusari.types import Array, Axes, Shape
 
-__all__ = ["broadcast_to", "cast", "reshape", "transpose"]
+__all__ = ["broadcast", "broadcast_to", "cast", "reshape", "transpose"]
 
 
 class Reshape(Op):
@@ -81,6 +82,15 @@ def broadcast_to(x: Any, shape: Any) -> Variable:
     """Repeat ``x`` along new leading axes and axes of length 1, until it has ``shape``."""
     shape = as_ints("broadcast_to", "shape", shape)
     return as_variable(x) if x.shape == shape else BroadcastTo(shape)(x)
+
+
+def broadcast(*args: Any) -> Any:
+    """Broadcast arrays against each other: one Variable for one array, else a tuple."""
+    shape = broadcast_shapes(*(x.shape for x in args))
+    if shape is None or not args:
+        raise invalid_type("broadcast", "one or more shapes that broadcast together", *args)
+    outputs = tuple(broadcast_to(x, shape) for x in args)
+    return outputs[0] if len(outputs) == 1 else outputs
 
 
 class Cast(Op):

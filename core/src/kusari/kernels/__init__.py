@@ -17,11 +17,14 @@ from kusari.kernels import (
     elementwise,
     linear,
     lookup,
+    mathematics,
     noise,
     normalization,
     pooling,
     recurrent,
     reduction,
+    scans,
+    special,
     steps,
 )
 from kusari.kernels.declaration import DECLARATIONS, Declaration
@@ -43,10 +46,13 @@ __all__ = [
     "elementwise",
     "linear",
     "lookup",
+    "mathematics",
     "noise",
     "normalization",
     "pooling",
     "recurrent",
     "reduction",
+    "scans",
+    "special",
     "steps",
 ]

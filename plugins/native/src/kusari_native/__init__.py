@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, Backend, Device, KernelTable, hookimpl
-from kusari_native import elementwise, host, images, structure
+from kusari_native import elementwise, host, images, mathematics, special, structure
 
 KUSARI_API = 1
 
@@ -34,10 +34,11 @@ def kusari_backends() -> list[Backend]:
 @hookimpl
 def kusari_array_kernels(xp: Any) -> KernelTable:
     table = KernelTable("native", declines=False)
-    for family in (elementwise, structure, images):
+    for family in (elementwise, structure, images, mathematics):
         family.register(table, xp)
     if xp is numpy:
         host.register(table)
+        special.register(table)
     return table
 
 

@@ -1,0 +1,49 @@
+"""Elementwise shifts, scalings and blends."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.autograd.variable import Variable, as_variable
+from kusari.errors import invalid_type
+from kusari.functions.arithmetic import Add, Mul
+from kusari.functions.shape import reshape
+from kusari.shapes import broadcast_shapes, normalize_axis
+
+__all__ = ["bias", "linear_interpolate", "scale"]
+
+
+def _aligned(operation: str, x: Any, y: Any, axis: int) -> Variable:
+    """``y`` with trailing axes of length 1, so that its first axis meets ``axis`` of ``x``."""
+    first = axis if axis == x.ndim else normalize_axis(operation, axis, x)
+    trailing = x.ndim - first - y.ndim
+    shape = y.shape + (1,) * trailing
+    if trailing < 0 or broadcast_shapes(x.shape, shape) != x.shape:
+        raise invalid_type(operation, f"y to match the axes of x from {axis} on", x, y)
+    return reshape(y, shape)
+
+
+def bias(x: Any, y: Any, axis: int = 1) -> Variable:
+    """``x + y``, where the axes of ``y`` are those of ``x`` from ``axis`` on.
+
+    With ``x`` (N, C, H, W), a ``y`` (C,) shifts each channel.
+    """
+    return Add()(x, _aligned("bias", x, y, axis))
+
+
+def scale(x: Any, y: Any, axis: int = 1) -> Variable:
+    """``x * y``, where the axes of ``y`` are those of ``x`` from ``axis`` on.
+
+    With ``x`` (N, C, H, W), a ``y`` (C,) scales each channel.
+    """
+    return Mul()(x, _aligned("scale", x, y, axis))
+
+
+def linear_interpolate(p: Any, x: Any, y: Any) -> Variable:
+    """``p * x + (1 - p) * y`` for operands of one floating-point dtype, which broadcast."""
+    p = as_variable(p)
+    shape = broadcast_shapes(p.shape, x.shape, y.shape)
+    if shape is None or p.dtype.kind != "f" or not p.dtype == x.dtype == y.dtype:
+        expected = "one floating-point dtype and shapes that broadcast"
+        raise invalid_type("linear_interpolate", expected, p, x, y)
+    return p * x + (1 - p) * y

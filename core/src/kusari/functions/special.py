@@ -1,0 +1,236 @@
+"""Special functions. On the CPU they need SciPy."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy
+
+from kusari.autograd.graph_kernels import graph_kernel
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.functions.elementwise import Unary
+from kusari.functions.shape import cast as cast_variable
+from kusari.kernels import Kernels
+from kusari.kernels.compose import INT32, cast
+from kusari.types import Array
+
+__all__ = [
+    "digamma",
+    "erf",
+    "erfc",
+    "erfcinv",
+    "erfcx",
+    "erfinv",
+    "lgamma",
+    "log_ndtr",
+    "ndtr",
+    "ndtri",
+    "polygamma",
+    "zeta",
+]
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+_NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
+_FLOAT64 = numpy.dtype(numpy.float64)
+
+
+def _bell(k: Kernels, x: Array, rate: float, height: float) -> Array:
+    """``height * exp(rate * x * x)``"""
+    return k.mul(k.exp(k.mul(k.mul(x, x), rate)), height)
+
+
+class Erf(Unary):
+    kernel = "erf"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return _bell(k, x, -1, _ERF_SLOPE)
+
+
+@graph_kernel("erf")
+def erf(x: Any) -> Variable:
+    """The error function: the integral of ``2 * exp(-t * t) / sqrt(pi)`` from 0 to ``x``."""
+    return Erf()(x)
+
+
+class Erfc(Unary):
+    kernel = "erfc"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return _bell(k, x, -1, -_ERF_SLOPE)
+
+
+@graph_kernel("erfc")
+def erfc(x: Any) -> Variable:
+    """``1 - erf(x)``, accurate for large ``x``."""
+    return Erfc()(x)
+
+
+class Erfcx(Unary):
+    kernel = "erfcx"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        # 2 x erfcx(x) - 2 / sqrt(pi) cancels as x grows, so its asymptotic series takes over.
+        wide = cast(k, x, _FLOAT64)
+        far = k.greater(wide, 100)
+        near, inverse = k.where(far, 0, wide), k.div(1, k.where(far, wide, 1))
+        direct = k.sub(k.mul(k.mul(near, 2), k.erfcx(near)), _ERF_SLOPE)
+        step, series = k.mul(k.mul(inverse, inverse), -0.5), _ERF_SLOPE
+        for odd in (7, 5, 3):
+            series = k.add(k.mul(k.mul(step, odd), series), _ERF_SLOPE)
+        return cast(k, k.where(far, k.mul(step, series), direct), x.dtype)
+
+
+@graph_kernel("erfcx")
+def erfcx(x: Any) -> Variable:
+    """``exp(x * x) * erfc(x)``, accurate for large ``x``."""
+    return Erfcx()(x)
+
+
+class Erfinv(Unary):
+    kernel = "erfinv"
+    uses_output = True
+
+    def slope(self, k: Kernels, y: Array) -> Array:
+        return _bell(k, y, 1, 1 / _ERF_SLOPE)
+
+
+@graph_kernel("erfinv")
+def erfinv(x: Any) -> Variable:
+    """The inverse of ``erf``, for ``x`` from -1 to 1."""
+    return Erfinv()(x)
+
+
+class Erfcinv(Unary):
+    kernel = "erfcinv"
+    uses_output = True
+
+    def slope(self, k: Kernels, y: Array) -> Array:
+        return _bell(k, y, 1, -1 / _ERF_SLOPE)
+
+
+@graph_kernel("erfcinv")
+def erfcinv(x: Any) -> Variable:
+    """The inverse of ``erfc``, for ``x`` from 0 to 2."""
+    return Erfcinv()(x)
+
+
+class Ndtr(Unary):
+    kernel = "ndtr"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return _bell(k, x, -0.5, _NORMAL_PEAK)
+
+
+@graph_kernel("ndtr")
+def ndtr(x: Any) -> Variable:
+    """The standard normal distribution function: ``erfc(-x / sqrt(2)) / 2``."""
+    return Ndtr()(x)
+
+
+class Ndtri(Unary):
+    kernel = "ndtri"
+    uses_output = True
+    divides = True
+
+    def slope(self, k: Kernels, y: Array) -> Array:
+        return _bell(k, y, -0.5, _NORMAL_PEAK)
+
+
+@graph_kernel("ndtri")
+def ndtri(x: Any) -> Variable:
+    """The inverse of ``ndtr``, for ``x`` from 0 to 1."""
+    return Ndtri()(x)
+
+
+class LogNdtr(Unary):
+    kernel = "log_ndtr"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        negative = k.less(x, 0)
+        left, right = k.where(negative, x, 0), k.where(negative, 0, x)
+        return k.where(
+            negative,
+            k.div(2 * _NORMAL_PEAK, k.erfcx(k.mul(left, -math.sqrt(0.5)))),
+            k.div(_bell(k, right, -0.5, _NORMAL_PEAK), k.ndtr(right)),
+        )
+
+
+@graph_kernel("log_ndtr")
+def log_ndtr(x: Any) -> Variable:
+    """``log(ndtr(x))``, accurate in both tails."""
+    return LogNdtr()(x)
+
+
+class Lgamma(Unary):
+    kernel = "gammaln"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return k.digamma(x)
+
+
+@graph_kernel("gammaln")
+def lgamma(x: Any) -> Variable:
+    """``log(abs(gamma(x)))``"""
+    return Lgamma()(x)
+
+
+class Digamma(Unary):
+    kernel = "digamma"
+
+    def slope(self, k: Kernels, x: Array) -> Array:
+        return k.polygamma(k.full((), 1, INT32), x)
+
+
+@graph_kernel("digamma")
+def digamma(x: Any) -> Variable:
+    """The derivative of ``lgamma``."""
+    return Digamma()(x)
+
+
+class Polygamma(Op):
+    def run(self, k: Kernels, n: Array, x: Array) -> Array:
+        if n.dtype.kind != "i" or x.dtype.kind != "f":
+            raise self.invalid("integer orders and floating-point input", n, x)
+        self.expect_broadcast(n, x)
+        self.retain_inputs((0, 1))
+        return k.polygamma(n, x)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[None, Array]:
+        n, x = self.retained_inputs(k)
+        return None, k.mul(gy, k.polygamma(k.add(n, 1), x))
+
+
+def _parameter(value: Any, beside: Variable) -> Array:
+    """A number, an array or a Variable as an array outside the graph."""
+    return beside.device.send(numpy.asarray(value)) if numpy.isscalar(value) else as_array(value)
+
+
+@graph_kernel("polygamma")
+def polygamma(n: Any, x: Any) -> Variable:
+    """Derivative ``n`` of ``digamma`` at ``x``; ``n`` is an integer, or integers that broadcast."""
+    x = as_variable(x)
+    return Polygamma()(_parameter(n, x), x)
+
+
+class Zeta(Op):
+    def run(self, k: Kernels, x: Array, q: Array) -> Array:
+        self.expect_float(q, x)
+        self.expect_broadcast(x, q)
+        self.retain_inputs((0, 1))
+        return k.zeta(x, q)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[None, Array]:
+        x, q = self.retained_inputs(k)
+        return None, k.mul(k.mul(gy, k.neg(x)), k.zeta(k.add(x, 1), q))
+
+
+@graph_kernel("zeta")
+def zeta(x: Any, q: Any) -> Variable:
+    """The Hurwitz zeta function: the sum of ``(q + i) ** -x`` over ``i >= 0``.
+
+    ``x`` is a number or an array that broadcasts. Only ``q`` gets a gradient.
+    """
+    q = as_variable(q)
+    return Zeta()(cast_variable(_parameter(x, q), q.dtype), q)
