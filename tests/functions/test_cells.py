@@ -34,3 +34,30 @@ def test_lstm_with_one_output_unused(backend, used):
 def test_lstm_refuses_other_shapes(shape):
     with pytest.raises(InvalidType, match="lstm: expected"):
         F.lstm(uniform(3, 2), uniform(*shape))
+
+
+def test_slstm(backend):
+    def reference(c1, c2, x1, x2):
+        x = x1 + x2
+        c = numpy.tanh(x[:, ::4]) * expit(x[:, 1::4])
+        c = c + c1 * expit(x1[:, 2::4]) + c2 * expit(x2[:, 2::4])
+        return c, numpy.tanh(c) * expit(x[:, 3::4])
+
+    check(backend, F.slstm, reference, *uniform(2, 3, 2, 2), *uniform(2, 3, 8, 2))
+
+
+@pytest.mark.parametrize("children", [0, 2])
+def test_tree_lstm(backend, children):
+    def reference(*inputs):
+        a, i, o, *fs = numpy.split(inputs[-1], 3 + children, 1)
+        c = numpy.tanh(a) * expit(i) + sum(inputs[n] * expit(f) for n, f in enumerate(fs))
+        return c, numpy.tanh(c) * expit(o)
+
+    check(backend, F.tree_lstm, reference, *uniform(children, 3, 2), uniform(3, 6 + 2 * children))
+
+
+def test_tree_cells_refuse_other_shapes():
+    with pytest.raises(InvalidType, match=r"tree_lstm: .*\(N, 4U"):
+        F.tree_lstm(uniform(3, 2), uniform(3, 10))
+    with pytest.raises(InvalidType, match="slstm"):
+        F.slstm(uniform(3, 2), uniform(1, 2), uniform(3, 8), uniform(3, 8))

@@ -21,9 +21,11 @@ from kusari.functions.patches import *
 from kusari.functions.pooling import *
 from kusari.functions.products import *
 from kusari.functions.randomized import *
+from kusari.functions.recurrent import *
 from kusari.functions.reduction import *
 from kusari.functions.regression import *
 from kusari.functions.rounding import *
+from kusari.functions.sequences import *
 from kusari.functions.shape import *
 from kusari.functions.softmaxes import *
 from kusari.functions.special import *

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
+from kusari.functions._operands import expect_floats, widened
+from kusari.functions.activation import sigmoid, tanh
 from kusari.functions.joining import concat, split_sizes
-from kusari.functions.shape import reshape, transpose
+from kusari.functions.shape import cast, reshape, transpose
 from kusari.kernels import Kernels
 from kusari.types import Array
 
-__all__ = ["lstm"]
+__all__ = ["lstm", "slstm", "tree_lstm"]
 
 
 class LSTM(Op):
@@ -58,3 +61,61 @@ def lstm(c_prev: Any, x: Any) -> tuple[Variable, ...]:
     gates = transpose(reshape(x, (running, units, 4, math.prod(state[2:]))), (0, 1, 3, 2))
     results = lstm(reshape(c_prev, (running, width)), reshape(gates, (running, 4 * width)))
     return tuple(reshape(result, state) for result in results)
+
+
+def interleaved_gates(x: Variable) -> list[Variable]:
+    """``a``, ``i``, ``f`` and ``o`` from the layout that :func:`lstm` takes."""
+    return [x[:, gate::4] for gate in range(4)]
+
+
+def _check_children(operation: str, cs: Sequence[Any], xs: Sequence[Any], gates: int) -> None:
+    expect_floats(operation, *cs, *xs)
+    shape = xs[0].shape
+    if (
+        len(shape) < 2
+        or shape[1] % gates
+        or any(x.shape != shape for x in xs)
+        or any(c.shape != (shape[0], shape[1] // gates, *shape[2:]) for c in cs)
+    ):
+        expected = f"cell states (N, U, ...) and gate values (N, {gates}U, ...)"
+        raise invalid_type(operation, expected, *cs, *xs)
+
+
+def _merge(cs: Sequence[Any], gates: Sequence[Variable], dtype: Any) -> tuple[Variable, Variable]:
+    a, i, o, *fs = gates
+    c = tanh(a) * sigmoid(i)
+    for child, f in zip(cs, fs, strict=True):
+        c = c + widened(child) * sigmoid(f)
+    return cast(c, dtype), cast(tanh(c) * sigmoid(o), dtype)
+
+
+def slstm(c_prev1: Any, c_prev2: Any, x1: Any, x2: Any) -> tuple[Variable, Variable]:
+    """Join the two children of a node in a binary tree::
+
+        c = tanh(a1 + a2) * sigmoid(i1 + i2) + c_prev1 * sigmoid(f1) + c_prev2 * sigmoid(f2)
+        h = tanh(c) * sigmoid(o1 + o2)
+
+    The cell states and the results ``c`` and ``h`` are (N, U, ...). ``x1`` and ``x2`` are
+    (N, 4U, ...), laid out as in :func:`lstm`.
+    """
+    _check_children("slstm", (c_prev1, c_prev2), (x1, x2), 4)
+    (a1, i1, f1, o1), (a2, i2, f2, o2) = (interleaved_gates(widened(x)) for x in (x1, x2))
+    return _merge((c_prev1, c_prev2), (a1 + a2, i1 + i2, o1 + o2, f1, f2), x1.dtype)
+
+
+def tree_lstm(*inputs: Any) -> tuple[Variable, Variable]:
+    """Join the K children of a tree's node::
+
+        c = tanh(a) * sigmoid(i) + c1 * sigmoid(f1) + ... + cK * sigmoid(fK)
+        h = tanh(c) * sigmoid(o)
+
+    The ``inputs`` are the children's cell states, each (N, U, ...) like the results ``c`` and
+    ``h``; then ``x`` (N, (3 + K) U, ...), which holds ``a``, ``i``, ``o`` and ``f1`` to ``fK``, one
+    block of U after another.
+    """
+    if not inputs:
+        raise TypeError("tree_lstm: expected cell states and gate values, got no argument")
+    *cs, x = inputs
+    count = 3 + len(cs)
+    _check_children("tree_lstm", cs, (x,), count)
+    return _merge(cs, split_sizes(widened(x), (x.shape[1] // count,) * count, 1), x.dtype)

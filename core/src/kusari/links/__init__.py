@@ -1,8 +1,14 @@
 """Ready-made layers."""
 
 from kusari.links.batch_norm import *
+from kusari.links.classifier import *
 from kusari.links.convolution import *
 from kusari.links.deconvolution import *
-from kusari.links.example_norm import *
 from kusari.links.embedding import *
+from kusari.links.example_norm import *
+from kusari.links.gru import *
 from kusari.links.linear import *
+from kusari.links.lstm import *
+from kusari.links.n_step import *
+from kusari.links.stateful import *
+from kusari.links.tree_lstm import *

@@ -1,4 +1,4 @@
-"""What losses and metrics share: argument checks, labels, and sums that float16 survives."""
+"""What losses and recurrent functions share: checks, labels, and sums that float16 survives."""
 
 from __future__ import annotations
 
