@@ -172,11 +172,11 @@ class _Call:
                 continue
             before, after = placed.host_base, device.to_host(placed.base).copy()
             if is_updated:
-                written = placed.view_of(after)
+                written = device.to_host(placed.view)  # a copy of the base, if it has no views
                 _compare(
                     written, exact.arguments[n], typed.arguments[n], tolerance, f"argument {n}"
                 )
-                written[...] = placed.view_of(before)
+                placed.view_of(after)[...] = placed.view_of(before)
             if not numpy.array_equal(before, after, equal_nan=before.dtype.kind == "f"):
                 raise AssertionError(f"argument {n} was changed, or shares memory with a result")
 
