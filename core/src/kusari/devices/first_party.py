@@ -17,13 +17,22 @@ HOST_PREFIX = "@numpy"
 GPU_PREFIX = "@cupy"
 
 
+def install_commands() -> dict[str, str]:
+    """For each of the plugins above that exists yet, the command to run in a checkout."""
+    return {
+        plugin: 'pip install "./core' + (f'[{extra}]"' if extra else '"')
+        for plugin, extra in PLUGINS.values()
+        if plugin != "chainerx"
+    }
+
+
 def install_hint(prefix: str) -> str:
     """Say how to get the plugin behind one of the prefixes above."""
-    plugin, extra = PLUGINS[prefix]
-    target = "./core" if extra is None else f"./core[{extra}]"
-    hint = (
-        f'the {plugin} plugin is not installed; in a Kusari checkout, run: pip install "{target}"'
-    )
+    plugin = PLUGINS[prefix][0]
+    if command := install_commands().get(plugin):
+        hint = f"the {plugin} plugin is not installed; in a Kusari checkout, run: {command}"
+    else:
+        hint = f"the {plugin} plugin is not installed, and this release of Kusari has none"
     if prefix == "native":
         hint += f" ('native:N' is ChainerX on the CPU; the native plugin is {HOST_PREFIX!r})"
     return hint

@@ -1,0 +1,5 @@
+"""``python -m kusari``"""
+
+from kusari.cli import main
+
+raise SystemExit(main())
