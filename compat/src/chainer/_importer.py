@@ -87,7 +87,7 @@ class Facade(ModuleType):
 class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Finds and loads the listed modules."""
 
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:  # type: ignore[override]
+    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
         if not name.startswith("chainer.") or not _exists(_path(name)):
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=_path(name) in _PACKAGES)

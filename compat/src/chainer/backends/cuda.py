@@ -133,7 +133,7 @@ def _find_device(*args: Any) -> Any:
     for each in args:
         if isinstance(each, numbers.Integral) and not isinstance(each, bool):
             return get_device_from_id(int(each))
-        if isinstance(each, (_self.ndarray, GpuDevice)):
+        if isinstance(each, (_self.ndarray, _self.GpuDevice)):
             return each.device
         if isinstance(each, _self.Device):
             return each

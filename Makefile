@@ -1,0 +1,90 @@
+# Every target sets up the virtual environment that it needs.
+#
+#   make test           the tests, on every backend that works here (ARGS go to pytest)
+#   make lint           ruff, mypy and import-linter
+#   make demo           train a small CNN (ARGS go to examples/train_cnn.py)
+#   make bench          time Kusari beside PyTorch (ARGS go to python -m benchmarks)
+#   make dist           wheels, in dist/
+#   make check-plugins  the conformance suite on both example plugins
+#   make check-install  the three pip routes, each in a new environment
+
+PYTHON ?= python3
+VENV ?= .venv
+PY := $(VENV)/bin/python
+STAMP := $(VENV)/.ready
+# Where the iDeep plugin does not build: 'optional' goes on without it, 'required' stops.
+IDEEP ?= optional
+
+# The distributions are installed side by side here, so each asks for the others by version.
+PIP := KUSARI_PIN_SIBLINGS=1 $(PY) -m pip --quiet
+PURE := core plugins/native compat examples/plugins/simulated
+IDEEP_SOURCES := $(shell find plugins/ideep -name build -prune -o -type f \
+	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cmake' -o -name CMakeLists.txt \
+	-o -name pyproject.toml \) -print)
+IDEEP_LOG := $(VENV)/ideep-build.log
+IDEEP_FAILED := $(VENV)/.ideep-failed
+WITH_MLX := PYTHONPATH=$(VENV)/mlx
+
+.PHONY: test lint demo bench dist check-plugins check-install ideep clean
+
+test: ideep
+	$(PY) -m pytest $(ARGS)
+
+lint: $(STAMP)
+	$(PY) -m ruff format --check .
+	$(PY) -m ruff check .
+	$(PY) -m mypy
+	PYTHONPATH=$$(printf '%s:' plugins/*/src examples/plugins/*/src) $(VENV)/bin/lint-imports
+
+demo: ideep
+	$(PY) examples/train_cnn.py $(ARGS)
+
+bench: ideep
+	$(PIP) install --group bench
+	$(PY) -m benchmarks $(ARGS)
+
+dist: $(STAMP)
+	rm -f dist/*.whl
+	$(PIP) wheel --no-deps --wheel-dir dist ./core ./compat \
+		$(addprefix ./,$(wildcard plugins/native plugins/cuda))
+	$(PIP) wheel --no-deps --wheel-dir dist ./plugins/ideep || { \
+		echo "No iDeep wheel: it did not build, for the reason above."; test $(IDEEP) = optional; }
+
+# MLX goes into a folder of its own, so that no other target loads it.
+check-plugins: $(STAMP)
+	$(PY) -m kusari check @sim:1
+	$(PIP) install --upgrade --target $(VENV)/mlx ./examples/plugins/mlx
+	$(WITH_MLX) $(PY) -m kusari check @mlx
+	$(WITH_MLX) $(PY) -m pytest tests/plugins/test_mlx_example.py
+
+check-install: dist
+	$(PY) tests/check_install.py $(ARGS)
+
+ideep: $(VENV)/.ideep-tried
+	@if [ -e $(IDEEP_FAILED) ]; then \
+		echo "The iDeep plugin did not build. The end of $(IDEEP_LOG):"; \
+		tail -n 20 $(IDEEP_LOG); \
+		echo "It needs a C++ compiler, and oneDNN 3, whose wheel is for x86-64 Linux only."; \
+		echo "To try again, remove $<."; \
+		test $(IDEEP) = optional && echo "Going on with the native NumPy backend."; \
+	fi
+
+clean:
+	rm -rf $(VENV) dist
+
+$(PY):
+	$(PYTHON) -m venv $(VENV)
+
+$(STAMP): pyproject.toml $(PURE:%=%/pyproject.toml) | $(PY)
+	$(PIP) install 'pip>=25.1'
+	$(PIP) install --group dev $(PURE:%=--editable ./%)
+	touch $@
+
+$(VENV)/.ideep-tried: $(IDEEP_SOURCES) | $(STAMP)
+	@echo "Building the iDeep plugin."
+	@rm -f $(IDEEP_FAILED)
+	@$(PIP) install --editable ./plugins/ideep > $(IDEEP_LOG) 2>&1 || { \
+		touch $(IDEEP_FAILED); $(PIP) uninstall --yes kusari-ideep 2> /dev/null; }
+	@touch $@
+
+-include plugins/cuda/checks.mk
