@@ -1,6 +1,7 @@
 """A backend on MLX. The kernels that it lacks are composed from these, or run on the host."""
 
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
 
 import mlx.core as mx
@@ -64,4 +65,4 @@ def kusari_backends() -> list[Backend]:
 
 @hookimpl
 def kusari_diagnostics() -> dict[str, str]:
-    return {"MLX": mx.__version__}
+    return {"MLX": version("mlx")}
