@@ -145,13 +145,15 @@ class Backend:
         """:meth:`devices`, or none where it raises."""
         try:
             return self.devices()
-        except BackendUnavailable:
+        except Exception:  # whoever asks for one of its devices gets the cause
             return ()
 
     def owns(self, array_type: type) -> bool:
         """Whether bare arrays of this class belong to one of these devices."""
-        first = self.devices()[0]
-        return first.memory is first and issubclass(array_type, first.array_type)
+        return any(
+            device.memory is device and issubclass(array_type, device.array_type)
+            for device in self.usable_devices()
+        )
 
     def device_of(self, array: Array) -> Device:
         """The device of an array whose class this backend owns."""
@@ -160,6 +162,8 @@ class Backend:
     def get_device(self, index: int | None) -> Device:
         """The device for the number after the colon of a spec, if there was one."""
         devices = self.devices()
+        if not devices:
+            raise BackendUnavailable(f"the backend {self.name!r} has no devices")
         if index is None:
             return devices[0]
         if devices[0].name == self.name:

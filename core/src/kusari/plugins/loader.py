@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import threading
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kusari import configuration
+from kusari.devices.device import Backend, Overlay
 from kusari.devices.first_party import PLUGINS
+from kusari.flags import Flag
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-    from kusari.devices.device import Backend, Overlay
-    from kusari.flags import Flag
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -31,6 +32,15 @@ class PluginRecord:
 
 class _Rejected(Exception):
     pass
+
+
+def _offers(hook: Any, kind: type[_T]) -> list[_T]:
+    offers = [offer for returned in hook() for offer in returned]
+    for offer in offers:
+        if not isinstance(offer, kind):
+            got = type(offer).__name__
+            raise _Rejected(f"returns a {got} from {hook.name}, where a {kind.__name__} belongs")
+    return offers
 
 
 class Plugins:
@@ -74,14 +84,12 @@ class Plugins:
         trial = Plugins()
         trial._manager.register(module, record.name)
         trial._manager.check_pending()
-        backends, overlays, flags = (
-            [offer for offers in hook() for offer in offers]
-            for hook in (
-                trial.hook.kusari_backends,
-                trial.hook.kusari_overlays,
-                trial.hook.kusari_config_flags,
-            )
-        )
+        for name in vars(trial.hook):
+            if hasattr(module, name) and not getattr(trial.hook, name).get_hookimpls():
+                raise _Rejected(f"has a function {name} that is not marked with @hookimpl")
+        backends = _offers(trial.hook.kusari_backends, Backend)
+        overlays = _offers(trial.hook.kusari_overlays, Overlay)
+        flags = _offers(trial.hook.kusari_config_flags, Flag)
         for backend in backends:
             if backend.name in self.backends:
                 raise _Rejected(f"offers {backend.name!r}, which another plugin provides")
