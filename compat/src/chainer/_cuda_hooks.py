@@ -13,7 +13,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     if cuda.available:
         return getattr(importlib.import_module("kusari_cuda.hooks"), name)
-    return type(name, (cuda.NeedsCuda,), {})
+    return globals().setdefault(name, type(name, (cuda.NeedsCuda,), {}))
 
 
 __all__: list[str] = []
