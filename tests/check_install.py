@@ -1,0 +1,79 @@
+"""Installs Kusari by each pip route, in a new environment outside the checkout, and trains there.
+
+``make check-install`` runs this after building dist/. The git route installs the last commit.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+TRAIN = """
+import sys
+import numpy, chainer, kusari
+import chainer.functions as F, chainer.links as L
+
+assert kusari.__file__.startswith(sys.prefix), kusari.__file__
+kusari.seed(0)
+x = numpy.random.randn(64, 1, 8, 8).astype("f")
+t = (x.sum((1, 2, 3)) > 0).astype("i")
+model = chainer.Sequential(L.Convolution2D(4, 3), F.relu, L.Linear(2)).to_device(sys.argv[1])
+optimizer = chainer.optimizers.Adam(0.01).setup(model)
+for _ in range(100):
+    optimizer.update(lambda: F.softmax_cross_entropy(model(x), t))
+accuracy = float(F.accuracy(model(x), t).array)
+assert accuracy > 0.95, accuracy
+print(f"accuracy {accuracy:.2f} on {model.device}")
+"""
+
+
+def routes(extras):
+    source = f"git+file://localhost{ROOT.as_uri().removeprefix('file://')}#subdirectory=core"
+    return {
+        "folder": [f"./core[{extras}]"],
+        "git": [f"kusari[{extras}] @ {source}"],
+        "wheels": ["--find-links", "dist", f"kusari[{extras}]"],
+    }
+
+
+def check(arguments, extras, folder):
+    venv.create(folder / "env", with_pip=True)
+    variables = {k: v for k, v in os.environ.items() if not k.startswith(("KUSARI_", "PYTHON"))}
+
+    def run(program, *more, cwd=folder):
+        subprocess.run([folder / "env/bin" / program, *more], cwd=cwd, env=variables, check=True)
+
+    def pip_install(*more, cwd=folder):
+        run("pip", "install", "--quiet", "--disable-pip-version-check", *more, cwd=cwd)
+
+    pip_install(*arguments, cwd=ROOT)
+    run("kusari", "doctor")
+    run("python", "-c", TRAIN, "@intel64" if "ideep" in extras else "@numpy")
+    # This follows the recorded references to the siblings again, so they must still lead somewhere.
+    pip_install(f"kusari[{extras}]")
+    run("pip", "check")
+    pip_install("--dry-run", "--report", "report.json", "chainercv2")
+    report = json.loads((folder / "report.json").read_text("utf-8"))
+    wanted = {each["metadata"]["name"] for each in report["install"]}
+    assert "chainercv2" in wanted and "chainer" not in wanted, wanted
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--route", action="append", choices=routes(""), help="only this one")
+    parser.add_argument("--extras", default="ideep,chainer")
+    options = parser.parse_args()
+    for name, arguments in routes(options.extras).items():
+        if name in (options.route or [name]):
+            print(f"== pip install {' '.join(arguments)}", flush=True)
+            with tempfile.TemporaryDirectory() as folder:
+                check(arguments, options.extras, Path(folder))
+            print(f"== the {name} route works", flush=True)
+
+
+if __name__ == "__main__":
+    main()
