@@ -1,0 +1,136 @@
+// Kernels that are one loop in NumPy too, so that whatever they leave to it is no fallback.
+#include "call.hpp"
+
+namespace ideep {
+namespace {
+
+// Absent unless `object` is an aligned float32 array of no subclass.
+Tensor plain_array(PyObject* object) {
+    auto* const array = reinterpret_cast<PyArrayObject*>(object);
+    const bool plain = PyArray_CheckExact(object) && is_float32(object) &&
+                       PyArray_ISALIGNED(array) && PyArray_NDIM(array) <= kMaxAxes;
+    return plain ? view_of(Ref::borrow(object)) : Tensor{};
+}
+
+// The same, or a view of `storage` for a Python number.
+Tensor operand(PyObject* object, float& storage) {
+    if (PyFloat_CheckExact(object)) {
+        storage = PyFloat_AS_DOUBLE(object);
+    } else if (PyLong_CheckExact(object)) {
+        int overflow;
+        storage = double(PyLong_AsLongLongAndOverflow(object, &overflow));
+        if (overflow) return {};
+    } else {
+        return plain_array(object);
+    }
+    return {{}, &storage, {}, {}, 1};
+}
+
+template <MapLoop Loops::* Loop, Index Cost = 1>
+Ref unary(const Call& call) {
+    const Tensor x = plain_array(call[0]);
+    if (!x) return hand_over();
+    const Dims order = Loop == &Loops::copy ? c_order(x.ndim()) : x.order();
+    Tensor y = empty(x.shape, order);
+    traverse(loops().*Loop, Cost, 0, x, {}, y, order);
+    return y.owner;
+}
+
+template <MapLoop Loops::* Loop>
+Ref binary(const Call& call) {
+    float numbers[2];
+    const Tensor a = operand(call[0], numbers[0]);
+    if (!a) return hand_over();
+    const Tensor b = operand(call[1], numbers[1]);
+    Dims shape;
+    if (!b || !(a.owner.get() || b.owner.get()) || !broadcast(a.shape, b.shape, shape)) {
+        return hand_over();
+    }
+    const auto leads = [&](const Tensor& x) { return x.shape == shape && !x.repeats(); };
+    const Dims order = leads(a) ? a.order() : leads(b) ? b.order() : c_order(shape.size());
+    Tensor y = empty(shape, order);
+    traverse(loops().*Loop, 1, 0, a, b, y, order);
+    return y.owner;
+}
+
+template <bool Adds>
+Ref update(const Call& call) {
+    const Tensor target = plain_array(call[0]), source = plain_array(call[1]);
+    if (!target || !source || !(target.shape == source.shape)) return hand_over();
+    const Dims order = target.order();
+    const auto written = target.extent(), read = source.extent();
+    const bool overlap = written.first < read.second && read.first < written.second;
+    if (overlap || !target.is_dense(order) || !PyArray_ISWRITEABLE(target.owner.array())) {
+        return hand_over();
+    }
+    if (Adds) {
+        traverse(loops().add, 1, 0, target, source, target, order);
+    } else {
+        traverse(loops().copy, 1, 0, source, {}, target, order);
+    }
+    return none();
+}
+
+// Takes sums over axes that are neighbours in memory, which makes x (outer, summed, inner).
+Ref sum(const Call& call) {
+    const Tensor x = plain_array(call[0]);
+    if (!x || !x.size) return hand_over();
+    const Dims order = x.order();
+    if (!x.is_dense(order)) return hand_over();
+    Dims shape = x.shape;
+    for (Index axis : dims_of(call[1])) {
+        expect(axis < x.ndim(), "axes that the array has");
+        shape[axis] = 1;
+    }
+    Index outer = 1, summed = 1, inner = 1;
+    for (Index axis : order) {
+        if (shape[axis] == x.shape[axis]) {
+            (summed == 1 ? outer : inner) *= shape[axis];
+        } else if (inner == 1) {
+            summed *= x.shape[axis];
+        } else {
+            return hand_over();
+        }
+    }
+    const Loops& simd = loops();
+    Tensor y = empty(shape, order);
+    if (outer == 1) {
+        const auto totals =
+            parallel_totals(summed, inner, inner, [&](Index i, Index end, double* to) {
+                if (inner == 1) *to = simd.sum(end - i, x.data + i);
+                if (inner > 1) simd.column_sums(end - i, inner, x.data + i * inner, to);
+            });
+        std::copy_n(totals.begin(), inner, y.data);
+    } else if (inner == 1) {
+        parallel_each(outer, summed,
+                      [&](Index i) { y.data[i] = simd.sum(summed, x.data + i * summed); });
+    } else {
+        const Scratch scratch(thread_count() * (inner + 8) * sizeof(double));
+        parallel_for(outer, summed * inner, [&](Index begin, Index end, int thread) {
+            double* const totals = scratch.data<double>() + thread * (inner + 8);
+            for (Index i = begin; i < end; ++i) {
+                std::fill_n(totals, inner, 0.);
+                simd.column_sums(summed, inner, x.data + i * summed * inner, totals);
+                std::copy_n(totals, inner, y.data + i * inner);
+            }
+        });
+    }
+    return y.owner;
+}
+
+const Registration registration{
+    {"copy", 1, unary<&Loops::copy>, kUnscreened},
+    {"neg", 1, unary<&Loops::neg>, kUnscreened},
+    {"tanh", 1, unary<&Loops::tanh, 4>, kUnscreened},
+    {"add", 2, binary<&Loops::add>, kUnscreened},
+    {"sub", 2, binary<&Loops::sub>, kUnscreened},
+    {"mul", 2, binary<&Loops::mul>, kUnscreened},
+    {"div", 2, binary<&Loops::div>, kUnscreened},
+    {"tanh_grad", 2, binary<&Loops::tanh_grad>, kUnscreened},
+    {"assign", 2, update<false>, kUnscreened},
+    {"accumulate", 2, update<true>, kUnscreened},
+    {"sum", 2, sum, kUnscreened},
+};
+
+}  // namespace
+}  // namespace ideep

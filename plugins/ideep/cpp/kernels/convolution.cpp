@@ -1,0 +1,164 @@
+// Direct convolution on channels-last images. Filters are repacked to what the primitive prefers.
+#include "call.hpp"
+#include "window.hpp"
+
+namespace ideep {
+namespace {
+
+class Convolution {
+public:
+    // `filters` and `channels` are the first two lengths of W.
+    Convolution(const Window& window, Index filters, Index channels, Index groups)
+        : window(window), output(window.output(filters)), filter{filters, channels} {
+        expect(groups > 0 && filters % groups == 0 && window.image[1] % groups == 0 &&
+                   window.image[1] / groups == channels,
+               "channels and filters that divide into the groups");
+        if (groups > 1) grouped_.push(groups);
+        grouped_.push(filters / groups);
+        grouped_.push(channels);
+        for (Index length : window.ksize) {
+            filter.push(length);
+            grouped_.push(length);
+        }
+    }
+
+    bool is_empty() const { return !window.image.product() || !output.product(); }
+
+    // Calls create(x, W, y), with their layouts, on a miss of the cache.
+    template <class Create>
+    SharedPrimitive find(const char* kind, const Create& create) {
+        key_ = Key(kind) << window;
+        key_ << grouped_;
+        return primitive(key_, [&](auto descriptor, auto attributes) {
+            const Layout x = image_layout(window.image), y = image_layout(output);
+            const Layout W(grouped_, dnnl_format_tag_any);
+            const Dims gaps = window.gaps();
+            return create(descriptor, +x, +W, +y, window.stride.begin(), gaps.begin(),
+                          window.before.begin(), window.after.begin(), attributes);
+        });
+    }
+
+    // Copy between C-contiguous filters and those of the primitive found last: into its
+    // DNNL_ARG_WEIGHTS, or out of its DNNL_ARG_DIFF_WEIGHTS.
+    void repack(const Primitive& user, int role, const float* from, float* to) {
+        const auto reorder = primitive(key_ << role, [&](auto descriptor, auto attributes) {
+            const Layout plain(grouped_);
+            const_dnnl_memory_desc_t source = plain, target = user.layout(role);
+            if (role != DNNL_ARG_WEIGHTS) std::swap(source, target);
+            return dnnl_reorder_primitive_desc_create(descriptor, source, engine(), target,
+                                                      engine(), attributes);
+        });
+        reorder->run({{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+    }
+
+    const Window window;
+    const Dims output;
+    Dims filter;
+
+private:
+    Dims grouped_;
+    Key key_{""};
+};
+
+Convolution with_filters(const Window& window, const Tensor& W, Index groups) {
+    Convolution convolution(window, W.shape[0], W.shape[1], groups);
+    expect(W.shape == convolution.filter, "filters of the window's size");
+    return convolution;
+}
+
+dnnl_status_t describe_forward(dnnl_primitive_desc_t* descriptor, dnnl_prop_kind_t purpose,
+                               const_dnnl_memory_desc_t x, const_dnnl_memory_desc_t W,
+                               const_dnnl_memory_desc_t b, const_dnnl_memory_desc_t y,
+                               const Index* stride, const Index* gaps, const Index* before,
+                               const Index* after, const_dnnl_primitive_attr_t attributes) {
+    return dnnl_convolution_forward_primitive_desc_create(descriptor, engine(), purpose,
+                                                          dnnl_convolution_direct, x, W, b, y,
+                                                          stride, gaps, before, after, attributes);
+}
+
+// oneDNN describes a backward primitive from a forward one.
+template <class Describe>
+auto after_forward(Describe describe) {
+    return [=](auto descriptor, auto x, auto W, auto y, auto stride, auto gaps, auto before,
+               auto after, auto attributes) {
+        dnnl_primitive_desc_t hint;
+        dnnl_status_t status = describe_forward(&hint, dnnl_forward_training, x, W, nullptr, y,
+                                                stride, gaps, before, after, attributes);
+        if (status != dnnl_success) return status;
+        status = describe(descriptor, x, W, y, stride, gaps, before, after, hint, attributes);
+        dnnl_primitive_desc_destroy(hint);
+        return status;
+    };
+}
+
+Ref convolution(const Call& call) {
+    const Tensor x = call.input(0), W = call.input(1);
+    Convolution plan = with_filters({call[3], x.shape}, W, call.integer(4));
+    const Tensor b = call.optional_vector(2, W.shape[0]);
+    if (plan.is_empty()) return hand_over();
+    const auto forward =
+        plan.find(b ? "biased convolution" : "convolution",
+                  [&](auto descriptor, auto src, auto filter, auto... rest) {
+                      const Layout bias({W.shape[0]});
+                      return describe_forward(descriptor, dnnl_forward_training, src, filter,
+                                              b ? +bias : nullptr, rest...);
+                  });
+    const Scratch packed(forward->bytes(DNNL_ARG_WEIGHTS));
+    plan.repack(*forward, DNNL_ARG_WEIGHTS, dense(W).data, packed.data());
+    Tensor y = empty_image(plan.output);
+    forward->run({{DNNL_ARG_SRC, dense_image(x).data},
+                  {DNNL_ARG_WEIGHTS, packed.data()},
+                  {DNNL_ARG_BIAS, b.data},
+                  {DNNL_ARG_DST, y.data}});
+    return y.owner;
+}
+
+Ref convolution_grad_input(const Call& call) {
+    const Tensor gy = call.input(0), W = call.input(1);
+    Convolution plan = with_filters({call[3], dims_of(call[2])}, W, call.integer(4));
+    expect(gy.shape == plan.output, "a gy of the output's shape");
+    if (plan.is_empty()) return hand_over();
+    const auto backward =
+        plan.find("convolution_grad_input", after_forward([](auto descriptor, auto... rest) {
+                      return dnnl_convolution_backward_data_primitive_desc_create(
+                          descriptor, engine(), dnnl_convolution_direct, rest...);
+                  }));
+    const Scratch packed(backward->bytes(DNNL_ARG_WEIGHTS));
+    plan.repack(*backward, DNNL_ARG_WEIGHTS, dense(W).data, packed.data());
+    Tensor gx = empty_image(plan.window.image);
+    backward->run({{DNNL_ARG_DIFF_DST, dense_image(gy).data},
+                   {DNNL_ARG_WEIGHTS, packed.data()},
+                   {DNNL_ARG_DIFF_SRC, gx.data}});
+    return gx.owner;
+}
+
+Ref convolution_grad_weight(const Call& call) {
+    const Tensor x = call.input(0), gy = call.input(1);
+    const Window window(call[2], x.shape);
+    const Index groups = call.integer(3);
+    Convolution plan(window, gy.shape[1], groups > 0 ? x.shape[1] / groups : 0, groups);
+    expect(gy.shape == plan.output, "a gy of the output's shape");
+    if (plan.is_empty()) return hand_over();
+    Tensor gW = empty(plan.filter);
+    const auto backward = plan.find(
+        "convolution_grad_weight",
+        after_forward([](auto descriptor, auto src, auto filter, auto... rest) {
+            return dnnl_convolution_backward_weights_primitive_desc_create(
+                descriptor, engine(), dnnl_convolution_direct, src, filter, nullptr, rest...);
+        }));
+    const Scratch packed(backward->bytes(DNNL_ARG_DIFF_WEIGHTS));
+    backward->run({{DNNL_ARG_SRC, dense_image(x).data},
+                   {DNNL_ARG_DIFF_DST, dense_image(gy).data},
+                   {DNNL_ARG_DIFF_WEIGHTS, packed.data()}});
+    plan.repack(*backward, DNNL_ARG_DIFF_WEIGHTS, packed.data(), gW.data);
+    return gW.owner;
+}
+
+const Registration registration{
+    {"convolution", 5, convolution},
+    {"convolution_grad_input", 5, convolution_grad_input},
+    {"convolution_grad_weight", 4, convolution_grad_weight},
+};
+
+}  // namespace
+}  // namespace ideep

@@ -1,0 +1,64 @@
+#include "call.hpp"
+
+namespace ideep {
+namespace {
+
+constexpr Index kPasses = 3;
+
+Tensor rows_of(const Tensor& x) {
+    expect(x.ndim() == 2, "x (N, D)");
+    return dense(x);
+}
+
+Ref layer_norm(const Call& call) {
+    const Tensor x = rows_of(call.input(0));
+    const Index n = x.shape[1];
+    const Tensor gamma = call.vector(1, n), beta = call.vector(2, n);
+    const float eps = call.number(3);
+    if (!x.size) return hand_over();
+    const Tensor y = empty(x.shape), moments = empty({x.shape[0], 2});
+    parallel_each(x.shape[0], kPasses * n, [&, &simd = loops()](Index i) {
+        const float* const row = x.data + i * n;
+        simd.row_moments(n, row, eps, moments.data + 2 * i);
+        simd.layer_norm(n, row, moments.data + 2 * i, gamma.data, beta.data, y.data + i * n);
+    });
+    return tuple_of(y, moments);
+}
+
+Ref layer_norm_grad(const Call& call) {
+    const Tensor x = rows_of(call.input(0)), gy = rows_of(call.input(2));
+    expect(gy.shape == x.shape, "a gy of the shape of x");
+    const Index rows = x.shape[0], n = x.shape[1];
+    const Tensor gamma = call.vector(1, n);
+    const float eps = call.number(3);
+    if (!x.size) return hand_over();
+    const Loops& simd = loops();
+    Tensor moments = call.cache(4, {rows, 2}, c_order(2));
+    if (!moments) {
+        moments = empty({rows, 2});
+        parallel_each(rows, n, [&](Index i) {
+            simd.row_moments(n, x.data + i * n, eps, moments.data + 2 * i);
+        });
+    }
+    const Tensor gx = empty(x.shape), ggamma = empty({n}), gbeta = empty({n});
+    const auto totals =
+        parallel_totals(rows, kPasses * n, 2 * n, [&](Index i, Index end, double* to) {
+            for (constexpr Index block = 16; i < end;
+                 i += block) {  // each block stays in the cache
+                simd.layer_norm_grad(std::min(block, end - i), n, x.data + i * n,
+                                     moments.data + 2 * i, gamma.data, gy.data + i * n,
+                                     gx.data + i * n, to);
+            }
+        });
+    std::copy_n(totals.begin(), n, gbeta.data);
+    std::copy_n(totals.begin() + n, n, ggamma.data);
+    return tuple_of(gx, ggamma, gbeta);
+}
+
+const Registration registration{
+    {"layer_norm", 4, layer_norm},
+    {"layer_norm_grad", 5, layer_norm_grad},
+};
+
+}  // namespace
+}  // namespace ideep

@@ -1,0 +1,97 @@
+// oneDNN primitives, cached by shape. The GIL guards the cache; primitives run without it.
+#pragma once
+
+#include <dnnl.h>
+
+#include "tensor.hpp"
+
+namespace ideep {
+
+dnnl_engine_t engine();
+
+// A description of float32 memory.
+class Layout {
+public:
+    Layout(const Dims& shape, dnnl_format_tag_t tag);
+    Layout(const Dims& shape, const Dims& strides);
+    explicit Layout(const Dims& shape);  // C-contiguous
+    Layout(const Layout&) = delete;
+    ~Layout() { dnnl_memory_desc_destroy(handle_); }
+    operator const_dnnl_memory_desc_t() const { return handle_; }
+
+private:
+    dnnl_memory_desc_t handle_ = nullptr;
+};
+
+// Channels-last, with one to three spatial axes.
+Layout image_layout(const Dims& shape);
+
+class Primitive {
+public:
+    struct Argument {
+        int role;          // DNNL_ARG_SRC and so on
+        const void* data;  // null leaves the argument out
+    };
+
+    explicit Primitive(dnnl_primitive_desc_t descriptor);
+    Primitive(const Primitive&) = delete;
+    ~Primitive() { dnnl_primitive_destroy(handle_); }
+
+    const_dnnl_memory_desc_t layout(int role) const;
+    std::size_t bytes(int role) const { return dnnl_memory_desc_get_size(layout(role)); }
+    void run(std::initializer_list<Argument> arguments) const;
+
+private:
+    dnnl_primitive_t handle_ = nullptr;
+    const_dnnl_primitive_desc_t descriptor_ = nullptr;
+    int threads_;
+};
+
+using SharedPrimitive = std::shared_ptr<const Primitive>;
+
+// All that tells a primitive from others: its kind, as a string literal, and some numbers.
+class Key {
+public:
+    explicit Key(const char* kind) {
+        words.reserve(48);
+        *this << reinterpret_cast<std::intptr_t>(kind);
+    }
+    Key& operator<<(Index value) {
+        words.push_back(value);
+        return *this;
+    }
+    Key& operator<<(const Dims& values) {
+        words.insert(words.end(), values.begin(), values.end());
+        return *this << values.size();
+    }
+
+    std::vector<Index> words;
+};
+
+using Describe = dnnl_status_t (*)(const void* body, dnnl_primitive_desc_t*,
+                                   const_dnnl_primitive_attr_t);
+SharedPrimitive find_primitive(Key key, Describe describe, const void* body);
+
+// The primitive that describe(descriptor, attributes) creates, which is asked only on a miss.
+// Null if oneDNN has nothing better than its reference implementation.
+template <class Body>
+SharedPrimitive tuned_primitive(const Key& key, const Body& describe) {
+    const Describe call = [](const void* self, auto descriptor, auto attributes) {
+        return (*static_cast<const Body*>(self))(descriptor, attributes);
+    };
+    return find_primitive(key, call, &describe);
+}
+
+// The same, but declines the call where there is none.
+template <class Body>
+SharedPrimitive primitive(const Key& key, const Body& describe) {
+    SharedPrimitive found = tuned_primitive(key, describe);
+    if (!found) throw Unsupported{"oneDNN has no tuned implementation for this shape"};
+    return found;
+}
+
+std::size_t cached_primitives();
+std::size_t primitive_capacity();
+void forget_primitives();
+
+}  // namespace ideep

@@ -1,0 +1,15 @@
+// Products of strided matrices, by oneDNN or by the plugin's own loop.
+#pragma once
+
+#include "tensor.hpp"
+
+namespace ideep {
+
+// a @ b + bias, C-contiguous. The leading axes broadcast; `bias` is a contiguous row or null.
+// Unless `always`, small matrices do without a primitive.
+Tensor multiply(Tensor a, Tensor b, const float* bias, bool always);
+
+// A view with the last two axes exchanged.
+Tensor transposed(Tensor x);
+
+}  // namespace ideep

@@ -1,0 +1,58 @@
+#include "window.hpp"
+
+#include "call.hpp"
+
+namespace ideep {
+
+constexpr Index kLongestWindow = 1 << 20;
+
+Window::Window(PyObject* fields, const Dims& image) : image(image) {
+    const Ref items = items_of(fields);
+    expect(PyTuple_GET_SIZE(items.get()) == 5, "a window of five fields");
+    int next = 0;
+    for (Dims* field : {&ksize, &stride, &before, &after, &dilate}) {
+        const Ref values = items_of(PyTuple_GET_ITEM(items.get(), next++));
+        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values.get()); ++i) {
+            field->push(integer_of(PyTuple_GET_ITEM(values.get(), i)));
+            const bool pads = field == &before || field == &after;
+            expect(pads || field->back() > 0, "a window of positive sizes, strides and dilations");
+            if (field->back() < 0) throw Unsupported{"negative padding"};
+            if (field->back() > kLongestWindow) throw Unsupported{"a huge window"};
+        }
+        expect(field->size() == image.size() - 2, "a window with an entry for each spatial axis");
+    }
+    if (ksize.size() < 1 || ksize.size() > 3) throw Unsupported{"not 1, 2 or 3 spatial axes"};
+    expect_addressable(image);
+    for (int axis = 0; axis < ksize.size(); ++axis) {
+        const Index span = (ksize[axis] - 1) * dilate[axis] + 1;
+        const Index room = image[axis + 2] + before[axis] + after[axis] - span;
+        if (room < 0) throw Unsupported{"a window larger than the image"};
+        positions.push(room / stride[axis] + 1);
+    }
+}
+
+Dims Window::output(Index channels) const {
+    Dims shape{image[0], channels};
+    for (Index length : positions) shape.push(length);
+    expect_addressable(shape);
+    return shape;
+}
+
+Dims Window::gaps() const {
+    Dims result;
+    for (Index each : dilate) result.push(each - 1);
+    return result;
+}
+
+Key operator<<(Key key, const Window& w) {
+    key << w.image << w.ksize << w.stride << w.before << w.after << w.dilate;
+    return key;
+}
+
+void expect_addressable(const Dims& image) {
+    double elements = 1;
+    for (int axis = 1; axis < image.size(); ++axis) elements *= std::max<Index>(image[axis], 1);
+    if (elements >= 1 << 29 || image[0] >= 1 << 29) throw Unsupported{"an image of 2 GiB or more"};
+}
+
+}  // namespace ideep

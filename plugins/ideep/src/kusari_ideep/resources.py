@@ -1,0 +1,55 @@
+"""The threads and the memory that the plugin uses."""
+
+from __future__ import annotations
+
+import operator
+from typing import NamedTuple
+
+from kusari_ideep.extension import compiled
+
+
+class Usage(NamedTuple):
+    """What the plugin holds.
+
+    Attributes:
+        live_bytes: Pooled memory that arrays are using.
+        idle_bytes: Pooled memory that waits to be used again.
+        idle_limit: The bound on ``idle_bytes``.
+        primitives: How many oneDNN primitives are cached.
+        primitive_limit: The bound on ``primitives``.
+    """
+
+    live_bytes: int
+    idle_bytes: int
+    idle_limit: int
+    primitives: int
+    primitive_limit: int
+
+
+def usage() -> Usage:
+    """Measure the buffer pool and the primitive cache."""
+    return Usage(*compiled.usage())
+
+
+def release_memory() -> None:
+    """Free the idle buffers and forget the cached primitives."""
+    compiled.release()
+
+
+def set_pool_limit(idle_bytes: int) -> None:
+    """Keep at most so many bytes for reuse; 0 turns the pool off."""
+    if not 0 <= operator.index(idle_bytes) < 2**63:
+        raise ValueError(f"set_pool_limit: expected 0 or more bytes, got {idle_bytes}")
+    compiled.set_pool_limit(operator.index(idle_bytes))
+
+
+def get_num_threads() -> int:
+    """How many threads a large kernel runs on."""
+    return compiled.thread_count()
+
+
+def set_num_threads(count: int) -> None:
+    """Run large kernels on so many threads, whichever Python thread calls them."""
+    if not 1 <= operator.index(count) <= 1024:
+        raise ValueError(f"set_num_threads: expected 1 to 1024 threads, got {count}")
+    compiled.set_thread_count(operator.index(count))
