@@ -51,7 +51,10 @@ def test_constant_powers_have_zero_gradient_at_zero(backend):
 def test_integers_are_never_truncated(backend):
     x = kusari.Variable(backend.get_array(numpy.array([2], "i")))
     assert_close(x * 3.0, [6])
-    for operand in (1.5, backend.get_array(numpy.array([1.5], "f"))):
+    with pytest.raises(ValueError, match=str(2**40)):
+        x + backend.get_array(numpy.array([2**40]))
+        backend.device.synchronize()
+    for operand in (1.5, 2**40, backend.get_array(numpy.array([1.5], "f"))):
         with pytest.raises(InvalidType, match="int32"):
             x * operand
 

@@ -39,3 +39,12 @@ def test_mismatched_shapes_are_named():
         F.linear(uniform(4, 6), uniform(5, 7))
     with pytest.raises(InvalidType, match=r"MatMul.*\(4, 6\), float64 \(5, 7\)"):
         F.matmul(uniform(4, 6), uniform(5, 7))
+
+
+def test_batch_matmul(backend):
+    def reference(a, b):
+        return a[:, None] @ b
+
+    a, b = uniform(2, 3), uniform(2, 3, 4)
+    with pytest.warns(DeprecationWarning, match="batch_matmul"):
+        check(backend, lambda a, b: F.batch_matmul(a, b, transa=True), reference, a, b)

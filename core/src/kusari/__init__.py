@@ -46,6 +46,9 @@ from kusari.summary import DictSummary, Summary
 
 __version__ = "0.1.0"
 
+#: Set it to silence ``utils.experimental``.
+disable_experimental_feature_warning = False
+
 
 def __getattr__(name: str) -> object:
     """Load the test kit on first use, so that programs do not pay for it."""

@@ -7,14 +7,17 @@ from kusari.functions.attention import *
 from kusari.functions.axes import *
 from kusari.functions.batch_norm import *
 from kusari.functions.cells import *
+from kusari.functions.contraction import *
 from kusari.functions.convolution import *
 from kusari.functions.cross_entropy import *
 from kusari.functions.cumulative import *
 from kusari.functions.elementwise import *
 from kusari.functions.embedding import *
 from kusari.functions.example_norm import *
+from kusari.functions.fourier import *
 from kusari.functions.indexing import *
 from kusari.functions.joining import *
+from kusari.functions.linalg import *
 from kusari.functions.metrics import *
 from kusari.functions.padding import *
 from kusari.functions.patches import *
@@ -28,7 +31,9 @@ from kusari.functions.rounding import *
 from kusari.functions.sequences import *
 from kusari.functions.shape import *
 from kusari.functions.softmaxes import *
+from kusari.functions.sparse import *
 from kusari.functions.special import *
+from kusari.functions.strided import *
 from kusari.functions.tiling import *
 from kusari.functions.transfer import *
 from kusari.functions.trigonometry import *

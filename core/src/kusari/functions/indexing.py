@@ -15,6 +15,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array
 from kusari.errors import InvalidType, describe, invalid_type
 from kusari.kernels import Kernels
+from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Shape
 
 __all__ = ["get_item", "scatter_add", "select_item"]
@@ -29,7 +30,10 @@ class InvalidIndex(InvalidType, IndexError, ValueError):
 def _entry(entry: Any) -> Any:
     """One entry of an index as a slice, ``None``, ``...``, an integer or an array."""
     entry = as_array(entry)
-    if entry is None or entry is ... or isinstance(entry, slice):
+    if entry is None or entry is ...:
+        return entry
+    if isinstance(entry, slice):
+        entry.indices(0)  # refuses bounds that are no integers, and a step of 0
         return entry
     if isinstance(entry, (list, tuple, range, bool, numpy.bool_)):
         array = numpy.asarray(entry)
@@ -52,11 +56,14 @@ def checked_index(operation: str, x: Variable, slices: Any) -> Index:
 
     nested = isinstance(slices, list) and not all(isinstance(each, int) for each in slices)
     several = isinstance(slices, tuple) or (nested and not isinstance(slices[0], numpy.generic))
-    index = [_entry(entry) for entry in (slices if several else (slices,))]
+    try:
+        index = [_entry(entry) for entry in (slices if several else (slices,))]
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{operation}: {slices!r} is no index: {error}") from None
     free = x.ndim - sum(map(_axes_taken, index))
     if free < 0 or sum(entry is ... for entry in index) > 1:
         raise invalid(f"at most {x.ndim} indices and one ellipsis", f"{len(index)} entries")
-    axis = 0
+    axis, shapes = 0, []
     for position, entry in enumerate(index):
         taken = free if entry is ... else _axes_taken(entry)
         lengths, axis = x.shape[axis : axis + taken], axis + taken
@@ -70,9 +77,12 @@ def checked_index(operation: str, x: Variable, slices: Any) -> Index:
                 kernels_of(home).check_indices(
                     home.send(entry), -lengths[0], lengths[0], None, what
                 )
+                shapes.append(entry.shape)
             elif entry.dtype.kind != "b" or entry.shape != lengths:
                 raise invalid(f"integers, or a mask of the shape {lengths}", describe(entry))
             index[position] = x.device.send(entry)
+    if len(shapes) > 1 and broadcast_shapes(*shapes) is None:
+        raise invalid("index arrays that broadcast together", shapes)
     return tuple(index)
 
 

@@ -15,6 +15,8 @@ from kusari.kernels import (
     attention,
     convolution,
     elementwise,
+    layout,
+    linalg,
     linear,
     lookup,
     mathematics,
@@ -24,6 +26,7 @@ from kusari.kernels import (
     recurrent,
     reduction,
     scans,
+    sparse,
     special,
     steps,
 )
@@ -44,6 +47,8 @@ __all__ = [
     "convolution",
     "decline",
     "elementwise",
+    "layout",
+    "linalg",
     "linear",
     "lookup",
     "mathematics",
@@ -53,6 +58,7 @@ __all__ = [
     "recurrent",
     "reduction",
     "scans",
+    "sparse",
     "special",
     "steps",
 ]

@@ -1,5 +1,5 @@
 """Sample calls for each kernel, and references for the primitives. One module for each family."""
 
-from kusari.testing.conformance.samples import images, layers, primitives, sequences
+from kusari.testing.conformance.samples import images, layers, mathematics, primitives, sequences
 
-__all__ = ["images", "layers", "primitives", "sequences"]
+__all__ = ["images", "layers", "mathematics", "primitives", "sequences"]

@@ -1,0 +1,68 @@
+"""Functions that read an array in regular steps."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.autograd.variable import Variable, as_variable
+from kusari.devices.dispatch import kernels_of
+from kusari.errors import describe
+from kusari.functions.axes import flatten, moveaxis
+from kusari.functions.indexing import GetItem
+from kusari.functions.shape import reshape
+from kusari.kernels import Kernels
+from kusari.shapes import as_int, as_ints, normalize_axes
+from kusari.types import Array
+
+__all__ = ["as_strided", "diagonal"]
+
+_ADDRESS_LIMIT = 2**62  # beyond it, int64 addresses could wrap around
+
+
+def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variable:
+    """The elements at row ``i`` and column ``i + offset``, along a new last axis.
+
+    Rows are on ``axis1`` and columns on ``axis2``; the other axes keep their order.
+    """
+    offset = as_int("diagonal", "offset", offset)
+    normalize_axes("diagonal", (axis1, axis2), x)
+    x = moveaxis(x, (axis1, axis2), (-2, -1))
+    corner = GetItem((..., slice(max(-offset, 0), None), slice(max(offset, 0), None)))(x)
+    steps = kernels_of(x.device).arange(min(corner.shape[-2:]))
+    return GetItem((..., steps, steps))(corner)
+
+
+class AsStrided(GetItem):
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        if gy.dtype.kind != "f":
+            raise TypeError(f"as_strided: expected a floating-point gradient, got {gy.dtype}")
+        return super().vjp(k, gy)
+
+
+def as_strided(x: Any, shape: Any, strides: Any, storage_offset: int | None = None) -> Variable:
+    """``y[i, j, ...] = memory[storage_offset + i * strides[0] + j * strides[1] + ...]``, as a copy.
+
+    Args:
+        x: Its elements make up ``memory`` as they are laid out, from the lowest address on. To
+            name a place that holds no element of ``x`` is an error.
+        shape: The shape of the result.
+        strides: The step along each axis of the result, in elements.
+        storage_offset: Where to start; by default at the first element of ``x``.
+    """
+    x, shape = as_variable(x), as_ints("as_strided", "length", shape)
+    strides = as_ints("as_strided", "stride", strides)
+    if len(shape) != len(strides) or min(shape, default=0) < 0:
+        raise ValueError(
+            f"as_strided: expected lengths and as many strides, got {shape}, {strides}"
+        )
+    offset = None if storage_offset is None else as_int("as_strided", "offset", storage_offset)
+    if 0 in shape:
+        return reshape(flatten(x)[:0], shape)
+    reach = abs(offset or 0) + sum(n * abs(step) for n, step in zip(shape, strides, strict=True))
+    outside = f"as_strided: the strides {strides} leave the elements of {describe(x)}"
+    if not x.size or reach > _ADDRESS_LIMIT:
+        raise ValueError(outside)
+    k = kernels_of(x.device)
+    positions = k.strided_positions(x.array, shape, strides, offset)
+    k.check_indices(positions, 0, x.size, None, f"{outside}; the position")
+    return AsStrided((positions,))(flatten(x))

@@ -1,0 +1,28 @@
+"""Linear algebra on stacks of square matrices, and the Fourier transform.
+
+For a matrix that has no inverse or no factor, a kernel raises ``numpy.linalg.LinAlgError``.
+A device that runs asynchronously may give values that are not finite instead.
+"""
+
+from kusari.kernels.declaration import primitive
+from kusari.types import Array
+
+
+@primitive()
+def det(a: Array) -> Array:
+    """The determinant of each matrix; the last two axes are dropped."""
+
+
+@primitive()
+def inv(a: Array) -> Array:
+    """The inverse of each matrix."""
+
+
+@primitive()
+def cholesky(a: Array) -> Array:
+    """The lower triangular ``L`` with ``L @ L.T == a``, for symmetric positive definite ``a``."""
+
+
+@primitive()
+def fft(real: Array, imag: Array) -> tuple[Array, Array]:
+    """Both parts of the unscaled discrete Fourier transform along the last axis, never empty."""

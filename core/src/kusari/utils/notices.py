@@ -1,0 +1,21 @@
+"""Warnings that a function can give about itself."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+from kusari.configuration import config
+
+
+def experimental(api_name: str) -> None:
+    """Warn that ``api_name`` may change, unless ``kusari.disable_experimental_feature_warning``."""
+    if not sys.modules["kusari"].disable_experimental_feature_warning:
+        message = f"{api_name} is experimental. A later release may change how it is used."
+        warnings.warn(message, FutureWarning, stacklevel=2)
+
+
+def nondeterministic(f_name: str) -> None:
+    """If ``config.warn_nondeterministic``, warn that the results of ``f_name`` may vary."""
+    if config.warn_nondeterministic:
+        warnings.warn(f"{f_name} may give other results for the same input.", stacklevel=2)
