@@ -2,7 +2,9 @@
 
 from kusari import (
     backend,
+    computational_graph,
     configuration,
+    function_hooks,
     functions,
     initializers,
     links,
@@ -10,6 +12,7 @@ from kusari import (
     optimizer_hooks,
     optimizers,
     reporter,
+    serializers,
     utils,
 )
 from kusari.autograd import variable

@@ -1,41 +1,178 @@
-"""Hooks that change gradients before an update: penalties, clipping and noise."""
+"""Hooks that change gradients before an update: penalties, clipping and noise.
+
+They see the true gradients under loss scaling, and compute in at least float32. All but
+:class:`GradientClipping` may be added to an optimizer or to one parameter's update rule.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy
 
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
-from kusari.kernels.compose import cast
-from kusari.types import Array
+from kusari.kernels import Kernels
+from kusari.kernels.compose import cast, widen
+from kusari.types import Array, Shape
 
-__all__ = ["WeightDecay"]
+__all__ = [
+    "GradientClipping",
+    "GradientHardClipping",
+    "GradientLARS",
+    "GradientNoise",
+    "Lasso",
+    "WeightDecay",
+    "exponential_decay_noise",
+]
 
 
-class WeightDecay:
+def _sum_of_squares(k: Kernels, x: Array) -> Array:
+    x = widen(k, x)
+    return k.reshape(k.sum(k.mul(x, x), tuple(range(x.ndim))), ())
+
+
+def _has_gradient(param: Variable) -> bool:
+    return param._array is not None and param._grad is not None
+
+
+class _GradientHook:
+    call_for_each_param = True
+    timing = "pre"
+
+    def __call__(self, rule: Any, param: Variable) -> None:
+        if _has_gradient(param):
+            k, grad = kernels_of(param.device), param.grad
+            param._grad = cast(k, self._change(k, widen(k, grad), param, rule), grad.dtype)
+
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        raise NotImplementedError
+
+
+class WeightDecay(_GradientHook):
     """``g += rate * p``"""
 
     name = "WeightDecay"
-    call_for_each_param = True
-    timing = "pre"
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
 
-    def __call__(self, rule: Any, param: Variable) -> None:
-        self.call_for_all_params([param])
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        return k.add(g, k.mul(widen(k, param._array), float(self.rate)))
 
     def call_for_all_params(self, params: Sequence[Variable]) -> None:
-        """Decay many parameters, with one kernel call for each device and dtype."""
+        """Decay many parameters in place, with one kernel call for each device and dtype."""
         groups: dict[tuple[Any, Any], tuple[list[Array], list[Array]]] = {}
         for param in params:
             array, grad = param._array, param.grad
             if array is not None and grad is not None:
                 if grad.dtype != array.dtype:  # under loss scaling
-                    array = cast(kernels_of(param._device), array, grad.dtype)
+                    array = kernels_of(param._device).astype(array, grad.dtype)
                 grads, arrays = groups.setdefault((param._device, grad.dtype), ([], []))
                 grads.append(grad)
                 arrays.append(array)
         for (device, _), (grads, arrays) in groups.items():
             kernels_of(device).add_scaled(grads, arrays, float(self.rate))
+
+
+class Lasso(_GradientHook):
+    """``g += rate * sign(p)``"""
+
+    name = "Lasso"
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        return k.add(g, k.mul(k.sign(widen(k, param._array)), float(self.rate)))
+
+
+class GradientHardClipping(_GradientHook):
+    """Clips each element of each gradient to the interval between the bounds."""
+
+    name = "GradientHardClipping"
+
+    def __init__(self, lower_bound: float, upper_bound: float) -> None:
+        if not lower_bound <= upper_bound:
+            raise ValueError(
+                f"{self.name}: expected ascending bounds, got {lower_bound} and {upper_bound}"
+            )
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        return k.minimum(k.maximum(g, float(self.lower_bound)), float(self.upper_bound))
+
+
+class GradientLARS(_GradientHook):
+    """Layer-wise adaptive rate scaling: ``g = rate * (g + weight_decay * p)``.
+
+    ``rate`` is ``|p| / (|g| + weight_decay * |p| + eps)`` if the norm ``|p|`` exceeds
+    ``threshold``, and else 1.
+    """
+
+    name = "GradientLARS"
+
+    def __init__(self, threshold: float = 0.01, weight_decay: float = 0.0, eps: float = 1e-9):
+        self.threshold, self.weight_decay, self.eps = threshold, weight_decay, eps
+
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        p, decay = widen(k, param._array), float(self.weight_decay)
+        p_norm, g_norm = (k.sqrt(_sum_of_squares(k, each)) for each in (p, g))
+        rate = k.div(p_norm, k.add(k.add(g_norm, k.mul(p_norm, decay)), float(self.eps)))
+        rate = k.where(k.greater(p_norm, float(self.threshold)), rate, 1)
+        return k.mul(k.add(g, k.mul(p, decay)) if decay else g, rate)
+
+
+def exponential_decay_noise(xp: Any, shape: Shape, dtype: Any, hook: Any, opt: Any) -> Array:
+    """Normal noise of variance ``hook.eta / (1 + opt.t) ** 0.55``, drawn on the host."""
+    return numpy.random.normal(0, math.sqrt(hook.eta / (1 + opt.t) ** 0.55), shape).astype(dtype)
+
+
+class GradientNoise(_GradientHook):
+    """``g += noise_func(xp, shape, dtype, hook, rule)``; by default, noise that fades with time."""
+
+    name = "GradientNoise"
+
+    def __init__(self, eta: float, noise_func: Callable[..., Any] = exponential_decay_noise):
+        self.eta, self.noise_func = eta, noise_func
+
+    def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
+        if rule is None:  # added after setup, so never updated
+            return g
+        with param.device.create_context():
+            noise = self.noise_func(param.xp, g.shape, param.grad.dtype, self, rule)
+        noise = param.device.send(numpy.asarray(noise) if numpy.isscalar(noise) else noise)
+        return k.add(g, cast(k, noise, g.dtype))
+
+
+class GradientClipping:
+    """Scales all gradients alike, so that their joint L2 norm is at most ``threshold``."""
+
+    name = "GradientClipping"
+    timing = "pre"
+
+    def __init__(self, threshold: float) -> None:
+        if not threshold >= 0:
+            raise ValueError(f"{self.name}: expected a threshold of at least 0, got {threshold}")
+        self.threshold = threshold
+
+    def __call__(self, opt: Any) -> None:
+        params = list(filter(_has_gradient, opt._params()))
+        if not params:
+            return
+        home, threshold = params[0].device, float(self.threshold)
+        k, dtype = kernels_of(home), numpy.result_type("f", *{param.dtype for param in params})
+        squares = [home.send(_sum_of_squares(kernels_of(p.device), p.grad)) for p in params]
+        total = k.sum(k.concat([k.reshape(cast(k, s, dtype), (1,)) for s in squares], 0), (0,))
+        norm = k.reshape(k.sqrt(total), ())
+        if home.kind == "cpu" and home.to_host(norm) <= threshold:
+            return  # a GPU scales by 1 instead, which is cheaper than waiting for the norm
+        exceeds = k.greater(norm, threshold)
+        rate = k.where(exceeds, k.div(threshold, k.where(exceeds, norm, 1)), 1)
+        for param in params:
+            k, grad = kernels_of(param.device), param.grad
+            wide = widen(k, grad)
+            scaled = k.mul(wide, cast(k, param.device.send(rate), wide.dtype))
+            param._grad = cast(k, scaled, grad.dtype)

@@ -33,3 +33,10 @@ class Deserializer(AbstractSerializer):
     def load(self, obj: Any) -> None:
         """Call ``obj.serialize`` with this deserializer."""
         obj.serialize(self)
+
+    def restore_on_failure(self, obj: object) -> None:
+        """Have ``obj`` get back the attributes that it has now, should this load fail.
+
+        A failed load undoes array writes and ``x = serializer(key, x)`` by itself. A ``serialize``
+        method that changes anything else calls this first.
+        """

@@ -15,7 +15,7 @@ from kusari.autograd.variable import as_array
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array, to_host
-from kusari.serializer import AbstractSerializer
+from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.types import Array
 
 _FLOAT64 = numpy.dtype(numpy.float64)
@@ -118,7 +118,8 @@ class DictSummary:
         except KeyError:
             warnings.warn("DictSummary: the file holds no earlier statistics", stacklevel=2)
             return
-        kept = {key: self._summaries[key] for key in keys}
-        self._summaries = collections.defaultdict(Summary, kept)
-        for position, summary in enumerate(kept.values()):
-            summary.serialize(serializer["_summaries"][str(position)])
+        if isinstance(serializer, Deserializer):
+            serializer.restore_on_failure(self)
+            self._summaries = collections.defaultdict(Summary)
+        for position, key in enumerate(keys):
+            self._summaries[key].serialize(serializer["_summaries"][str(position)])

@@ -3,7 +3,8 @@
 from kusari.optimizer.base import Optimizer
 from kusari.optimizer.gradient_method import GradientMethod
 from kusari.optimizer.hyperparameter import Hyperparameter, HyperparameterProxy
-from kusari.optimizer.update_rule import KernelRule, UpdateRule
+from kusari.optimizer.kernel_rule import KernelRule
+from kusari.optimizer.update_rule import UpdateRule
 
 __all__ = [
     "GradientMethod",

@@ -10,7 +10,7 @@ from kusari.autograd.parameter import Parameter
 from kusari.link import Link
 from kusari.optimizer.hook_list import HookList, UpdateHook
 from kusari.optimizer.loss_scale import first_overflow
-from kusari.serializer import AbstractSerializer
+from kusari.serializer import AbstractSerializer, Deserializer
 
 _LARGEST_LOSS_SCALE = 65504  # float16's largest value: the seed gradient must fit
 
@@ -30,6 +30,7 @@ class Optimizer:
     epoch = 0
     use_auto_new_epoch = False
     _hooks: HookList
+    _updating: list[Parameter] | None = None  # during an update, to spare hooks the walk
     _loss_scale: float | None = None
     _loss_scale_interval: int | None = None  # set for dynamic scaling
     _overflowed = False
@@ -59,9 +60,9 @@ class Optimizer:
         if self.target is None:
             raise RuntimeError(f"{action}: call setup(link) on the optimizer first")
 
-    def _params(self, include_uninit: bool = True) -> list[Parameter]:
+    def _params(self) -> list[Parameter]:
         """The target's parameters, each once however many names it has."""
-        return list({id(param): param for param in self.target.params(include_uninit)}.values())
+        return self._updating or list({id(p): p for p in self.target.params()}.values())
 
     def add_hook(self, hook: UpdateHook, name: str | None = None, timing: str = "auto") -> None:
         """Have ``hook`` called before ('pre') or after ('post') each update.
@@ -87,7 +88,7 @@ class Optimizer:
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
         elif "call_for_all_params" in vars(type(hook)):  # not inherited: a subclass may differ
-            hook.call_for_all_params(self._params(False))  # type: ignore[attr-defined]
+            hook.call_for_all_params(self._params())  # type: ignore[attr-defined]
         else:
             for param in self._params():
                 hook(param.update_rule, param)
@@ -100,6 +101,8 @@ class Optimizer:
         for path, param in self.target.namedparams():
             if param.update_rule is not None:
                 param.update_rule.serialize(serializer[path])
+                if isinstance(serializer, Deserializer):
+                    param.update_rule._check_state(param, path)
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Multiply the loss by ``scale`` for backprop, so that float16 gradients keep their digits.

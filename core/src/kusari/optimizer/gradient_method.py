@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from kusari.autograd.parameter import Parameter
+from kusari.devices.dispatch import kernels_of
 from kusari.link import Link
 from kusari.optimizer.base import Optimizer
 from kusari.optimizer.hook_list import UpdateHook
 from kusari.optimizer.hyperparameter import Hyperparameter
+from kusari.optimizer.kernel_rule import step_all
 from kusari.optimizer.loss_scale import true_gradients
-from kusari.optimizer.update_rule import KernelRule, UpdateRule
+from kusari.optimizer.update_rule import UpdateRule
 
 
 class GradientMethod(Optimizer):
@@ -48,16 +50,16 @@ class GradientMethod(Optimizer):
         """Update float32 master copies of float16 parameters, so that small steps add up."""
         self._use_fp32_update = flag
         for param in () if self.target is None else self._params():
-            param.update_rule.use_fp32_update(flag)
+            if param.update_rule is not None:
+                param.update_rule.use_fp32_update(flag)
 
     def reallocate_cleared_grads(self) -> None:
         """Give zeros to the parameters that no gradient reached."""
-        _fill_missing_grads(self._params(False))
+        _fill_missing_grads(self._params())
 
     def call_hook(self, hook: UpdateHook) -> None:
         super().call_hook(hook)
-        if "call_for_all_params" not in vars(type(hook)):  # any other hook may clear gradients
-            self.reallocate_cleared_grads()
+        self.reallocate_cleared_grads()  # the hook may have cleared some
 
     def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
         self._require_setup("update")
@@ -71,13 +73,18 @@ class GradientMethod(Optimizer):
             del loss
         params = self._params()
         _fill_missing_grads(params)
+        _separate_grads(params)
         self.check_nan_in_grads()
-        with true_gradients(params):
-            self.call_hooks("pre")
-            self.t += 1
-            if self.is_safe_to_update():
-                _step(params)
-            self.call_hooks("post")
+        self._updating = params
+        try:
+            with true_gradients(params):
+                self.call_hooks("pre")
+                self.t += 1
+                if self.is_safe_to_update():
+                    step_all(params)
+                self.call_hooks("post")
+        finally:
+            self._updating = None
         self.update_loss_scale()
 
 
@@ -87,14 +94,11 @@ def _fill_missing_grads(params: list[Parameter]) -> None:
             param._fill_grad(0)
 
 
-def _step(params: list[Parameter]) -> None:
-    batches: dict[tuple[Any, ...], list[Parameter]] = {}
+def _separate_grads(params: list[Parameter]) -> None:
+    """Copy a gradient that was assigned to several parameters, as hooks write in place."""
+    seen = set()
     for param in params:
-        rule = param.update_rule
-        key = rule._batch_key(param) if isinstance(rule, KernelRule) else None
-        if key is None:
-            param.update()
-        else:
-            batches.setdefault(key, []).append(param)
-    for batch in batches.values():
-        batch[0].update_rule._step_together(batch)
+        grad = param._grad
+        if id(grad) in seen and grad is not None:
+            param._grad = kernels_of(param._device).copy(param.grad)
+        seen.add(id(grad))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from kusari.kernels import Kernels
 from kusari.kernels.compose import widen
 from kusari.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, KernelRule
-from kusari.optimizers.arithmetic import descend, move_toward, require_eps
+from kusari.optimizers.composed import descend, move_toward, require_eps
 from kusari.types import Array
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from kusari.kernels import Kernels
 from kusari.optimizer import GradientMethod, Hyperparameter, HyperparameterProxy, KernelRule
+from kusari.optimizers.composed import ComposedRule, descend
 from kusari.types import Array
 
 
@@ -57,9 +58,7 @@ class MomentumSGDRule(KernelRule):
         k.momentum_step(params, grads, *state, float(hp.lr), float(hp.momentum))
 
 
-class MomentumSGD(GradientMethod):
-    """``v = momentum * v - lr * g``, then ``p += v``."""
-
+class _WithMomentum(GradientMethod):
     lr = HyperparameterProxy("lr")
     momentum = HyperparameterProxy("momentum")
 
@@ -67,5 +66,40 @@ class MomentumSGD(GradientMethod):
         super().__init__()
         self.lr, self.momentum = lr, momentum
 
+
+class MomentumSGD(_WithMomentum):
+    """``v = momentum * v - lr * g``, then ``p += v``."""
+
     def create_update_rule(self) -> MomentumSGDRule:
         return MomentumSGDRule(self.hyperparam)
+
+
+class CorrectedMomentumSGDRule(ComposedRule, MomentumSGDRule):
+    """The rule of :class:`CorrectedMomentumSGD`."""
+
+    def step_one(self, k: Kernels, p: Array, g: Array, v: Array) -> None:
+        k.assign(v, k.sub(k.mul(v, float(self.hyperparam.momentum)), g))
+        descend(k, p, v, -self.hyperparam.lr)
+
+
+class CorrectedMomentumSGD(_WithMomentum):
+    """``v = momentum * v - g``, then ``p += lr * v``: a new ``lr`` takes full effect at once."""
+
+    def create_update_rule(self) -> CorrectedMomentumSGDRule:
+        return CorrectedMomentumSGDRule(self.hyperparam)
+
+
+class NesterovAGRule(ComposedRule, MomentumSGDRule):
+    """The rule of :class:`NesterovAG`."""
+
+    def step_one(self, k: Kernels, p: Array, g: Array, v: Array) -> None:
+        momentum, push = float(self.hyperparam.momentum), k.mul(g, float(self.hyperparam.lr))
+        k.assign(v, k.sub(k.mul(v, momentum), push))
+        descend(k, p, k.sub(k.mul(push, 1 + momentum), k.mul(v, momentum**2)), 1)
+
+
+class NesterovAG(_WithMomentum):
+    """``v = momentum * v - lr * g``, then ``p += momentum ** 2 * v - (1 + momentum) * lr * g``."""
+
+    def create_update_rule(self) -> NesterovAGRule:
+        return NesterovAGRule(self.hyperparam)

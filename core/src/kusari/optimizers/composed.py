@@ -1,10 +1,25 @@
-"""The pieces from which the rules without a fused kernel are composed."""
+"""The base of the rules that have no fused kernel, and the pieces they are made of."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from kusari.kernels import Kernels
 from kusari.kernels.compose import cast, widen
+from kusari.optimizer import KernelRule
 from kusari.types import Array
+
+
+class ComposedRule(KernelRule):
+    """A subclass has ``step_one(k, param, grad, *state)``, whose ``grad`` is at least float32."""
+
+    step_one: Callable[..., None]
+
+    def step(
+        self, k: Kernels, params: list[Array], grads: list[Array], *state: list[Array]
+    ) -> None:
+        for param, grad, *own in zip(params, grads, *state, strict=True):
+            self.step_one(k, param, widen(k, grad), *own)
 
 
 def move_toward(k: Kernels, mean: Array, value: Array, kept: float) -> None:

@@ -1,0 +1,144 @@
+"""Rules written against kernels, and the stepping of many parameters in one call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable
+from kusari.devices.dispatch import kernels_of
+from kusari.kernels import Kernels
+from kusari.kernels.compose import accumulator_dtype, cast
+from kusari.optimizer.hyperparameter import Hyperparameter
+from kusari.optimizer.update_rule import UpdateRule
+from kusari.types import Array
+
+
+class KernelRule(UpdateRule):
+    """A rule written once against kernels, which can step many parameters in one call.
+
+    A subclass names its state and implements :meth:`step`. State starts as zeros, and is float32
+    for a float16 parameter.
+    """
+
+    is_elementwise = True
+    #: The hyperparameters' defaults, for a rule that is built without an optimizer.
+    defaults: ClassVar[dict[str, Any]] = {}
+    state_names: Sequence[str] = ()
+
+    def __init__(self, parent_hyperparam: Hyperparameter | None = None, **overrides: Any) -> None:
+        if parent_hyperparam is None:
+            parent_hyperparam = Hyperparameter()
+            vars(parent_hyperparam).update(self.defaults)
+        super().__init__(parent_hyperparam)
+        vars(self.hyperparam).update((n, v) for n, v in overrides.items() if v is not None)
+
+    def step(
+        self, k: Kernels, params: list[Array], grads: list[Array], *state: list[Array]
+    ) -> None:
+        """Update ``params`` in place by this rule's ``hyperparam`` and ``t``.
+
+        ``state`` has a list for each of ``state_names``, in the order of ``params``.
+        """
+        raise NotImplementedError
+
+    def init_state(self, param: Variable) -> None:
+        k = kernels_of(param.device)
+        for name in self.state_names:
+            self.state[name] = k.full(param.shape, 0, accumulator_dtype(param.dtype))
+
+    def _check_state(self, param: Variable, path: str | None) -> None:
+        for name in self.state_names if self._state and param._array is not None else ():
+            value = self.state.get(name)
+            if value is not None and value.shape != param.shape:
+                raise ValueError(
+                    f"{type(self).__name__}: the state {name!r} of {path or 'a parameter'} has "
+                    f"the shape {value.shape}, but the parameter has {param.shape}"
+                )
+
+    def _conform_state(self, param: Variable) -> None:
+        self._check_state(param, param.name)
+        k, dtype = kernels_of(param.device), accumulator_dtype(param.dtype)
+        for name in self.state.keys() & self.state_names:  # Chainer's files may hold float16
+            self.state[name] = cast(k, self.state[name], dtype)
+
+    def update_core_cpu(self, param: Variable) -> None:
+        if param._array is not None and param._grad is not None:
+            self._apply([param], [self.state])
+
+    update_core_gpu = update_core_cpu
+
+    def _apply(self, params: Sequence[Variable], states: Sequence[dict[str, Array]]) -> None:
+        k = kernels_of(params[0]._device)
+        arrays, grads = [param._array for param in params], [param.grad for param in params]
+        dtype = grads[0].dtype  # float32 for a float16 parameter under loss scaling
+        wide = arrays if arrays[0].dtype == dtype else [k.astype(each, dtype) for each in arrays]
+        self.step(k, wide, grads, *([state[name] for state in states] for name in self.state_names))
+        for array, stepped in zip(arrays, wide, strict=True) if wide is not arrays else ():
+            k.assign(array, k.astype(stepped, array.dtype))
+
+
+#: A rule with more attributes than this has settings or patched methods of its own.
+_PLAIN_SIZE = len(vars(KernelRule()))
+_PLAIN_METHODS = {
+    name: getattr(KernelRule, name)
+    for name in ("update", "update_core", "update_core_cpu", "update_core_gpu")
+}
+
+
+def step_all(params: Iterable[Parameter]) -> None:
+    """Update each parameter; those whose rules are alike and not customised, together."""
+    batches: dict[tuple[Any, ...], list[Parameter]] = {}
+    for param in params:
+        rule, array = param.update_rule, param._array
+        if not isinstance(rule, KernelRule):
+            param.update()
+        elif array is None:
+            continue  # a step that is counted but leaves no state could not be loaded again
+        elif (
+            rule.enabled
+            and not rule._hooks
+            and len(rule.__dict__) == _PLAIN_SIZE
+            and len(own := rule.hyperparam.__dict__) == 1
+            and param._grad is not None
+            and param._loss_scale is None
+        ):
+            kind = type(rule), own["_parent"], rule.t, rule._use_fp32_update
+            key = kind, type(param), param._device, array.dtype, param._grad.dtype
+            batches.setdefault(key, []).append(param)
+        else:
+            param.update()
+    for batch in batches.values():
+        if _can_step_together(batch):
+            _step_together(batch)
+        else:
+            for param in batch:
+                param.update()
+
+
+def _can_step_together(params: Sequence[Parameter]) -> bool:
+    rule_type = type(params[0].update_rule)
+    return (
+        type(params[0]).update is Parameter.update
+        and all(getattr(rule_type, name) is plain for name, plain in _PLAIN_METHODS.items())
+        # Copies made with mode='share' hold one array, which a kernel would write twice at once.
+        and len({id(param._array) for param in params}) == len(params)
+    )
+
+
+def _step_together(params: Sequence[Parameter]) -> None:
+    rules = [param.update_rule for param in params]
+    targets: Sequence[Variable] = params
+    if rules[0]._use_fp32_update:
+        targets = [param.update_rule._master_of(param) for param in params]
+    device = params[0]._device
+    for rule, target in zip(rules, targets, strict=True):
+        if rule._state_device is not device:
+            with device.create_context():
+                rule._prepare(target)
+    for rule in rules:
+        rule.t += 1
+    rules[0]._apply(targets, [rule._state for rule in rules])
+    for param, target in zip(params, targets, strict=True) if targets[0] is not params[0] else ():
+        param.copydata(target)
