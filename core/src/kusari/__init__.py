@@ -4,6 +4,7 @@ from kusari import (
     backend,
     computational_graph,
     configuration,
+    distributions,
     function_hooks,
     functions,
     initializers,
@@ -37,6 +38,7 @@ from kusari.configuration import (
 from kusari.device_resident import DeviceResident
 from kusari.devices.fallbacks import get_fallbacks
 from kusari.diagnostics import print_runtime_info
+from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
 from kusari.flags import mixed16
 from kusari.initializer import Initializer
 from kusari.link import Link

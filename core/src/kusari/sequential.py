@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -36,7 +38,7 @@ class Sequential(ChainList):
         return result
 
     def __str__(self) -> str:
-        return format_children(self, enumerate(self._layers))
+        return format_children(self, enumerate(map(_describe, self._layers)))
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -116,6 +118,14 @@ class Sequential(ChainList):
         twins = dict(zip(map(id, self._children), twin._children, strict=True))
         twin._layers = [twins[id(each)] if id(each) in twins else copy.copy(each) for each in self]
         return twin
+
+
+def _describe(layer: Layer) -> str:
+    """A lambda has no name, so the line that defines it is shown."""
+    if getattr(layer, "__name__", None) == "<lambda>":
+        with contextlib.suppress(OSError):
+            return inspect.getsource(layer).strip().removesuffix(",")
+    return str(layer)
 
 
 def _type_name(layer: Layer) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from kusari.autograd.variable import as_array
+from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array, to_host
@@ -37,10 +37,12 @@ class Summary:
         self._x: Any = 0.0
         self._x2: Any = 0.0
         self._n: Any = 0.0
+        self._took_variable = False
         self._on_devices: dict[Device, list[Array]] = {}
 
     def add(self, value: Any, weight: Any = 1) -> None:
         """Count a number, or a 0-d array or Variable of any device, ``weight`` times."""
+        self._took_variable |= isinstance(value, Variable) or isinstance(weight, Variable)
         value, weight = as_array(value), as_array(weight)
         remote = [each for each in (value, weight) if _is_on_device(each)]
         if remote:
@@ -67,14 +69,19 @@ class Summary:
             self._add_sums(*(to_host(total)[()] for total in self._on_devices.popitem()[1]))
 
     def compute_mean(self) -> Any:
-        """The mean, as a number on the host."""
+        """The mean, on the host: a number, or a Variable without a history if one was added."""
         self._collect()
-        return self._x / self._n
+        return self._result(self._x / self._n)
+
+    def _result(self, value: Any) -> Any:
+        return as_variable(numpy.asarray(value)) if self._took_variable else value
 
     def make_statistics(self) -> tuple[Any, Any]:
         """The mean and the standard deviation."""
-        mean = self.compute_mean()
-        return mean, numpy.sqrt(numpy.maximum(self._x2 / self._n - mean * mean, 0))
+        self._collect()
+        mean = self._x / self._n
+        deviation = numpy.sqrt(numpy.maximum(self._x2 / self._n - mean * mean, 0))
+        return self._result(mean), self._result(deviation)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the sums."""
@@ -117,7 +124,7 @@ class DictSummary:
             keys = json.loads(serializer("_names", json.dumps(list(self._summaries))))
         except KeyError:
             warnings.warn("DictSummary: the file holds no earlier statistics", stacklevel=2)
-            return
+            keys = []
         if isinstance(serializer, Deserializer):
             serializer.restore_on_failure(self)
             self._summaries = collections.defaultdict(Summary)

@@ -148,10 +148,9 @@ class NpzDeserializer(Deserializer):
             return stored.astype(stored.dtype.newbyteorder("="), order="C", copy=False)
         if isinstance(held, str):
             return str(stored.astype(str).item())
-        wanted = held.dtype if in_place else numpy.dtype(complex)
+        wanted = held.dtype if in_place else numpy.asarray(held).dtype
         if not numpy.can_cast(stored.dtype, wanted, "same_kind"):
-            expected_kind = held.dtype if in_place else type(held).__name__
-            raise TypeError(f"{problem}: expected {expected_kind}, but it holds {stored.dtype}")
+            raise TypeError(f"{problem}: expected {wanted}, but it holds {stored.dtype}")
         return stored if in_place else type(held)(stored.item())
 
     def restore_on_failure(self, obj: object) -> None:

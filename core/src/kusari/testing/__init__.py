@@ -3,6 +3,7 @@
 from kusari.testing import array, attr, backend, condition, parameterized
 from kusari.testing.array import assert_allclose
 from kusari.testing.backend import BackendConfig, all_backends, inject_backend_tests
+from kusari.testing.distribution import distribution_unittest
 from kusari.testing.function_case import FunctionTestCase, FunctionTestError
 from kusari.testing.helper import assert_warns, patch, run_module, with_requires, without_requires
 from kusari.testing.link_case import (
@@ -38,6 +39,7 @@ __all__ = [
     "attr",
     "backend",
     "condition",
+    "distribution_unittest",
     "fix_random",
     "from_pytest_parameterize",
     "generate_matrix",

@@ -1,0 +1,154 @@
+"""What the built-in distributions share: parameters, sampling, and care at zero and infinity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy
+
+from kusari import functions as F
+from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.configuration import get_dtype
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import is_array, to_host
+from kusari.distribution import Distribution
+from kusari.errors import DeviceMismatch, invalid_type
+from kusari.shapes import broadcast_shapes
+from kusari.types import Array, Shape
+
+
+class Parametric(Distribution):
+    """A distribution whose parameters have one shape, dtype and device.
+
+    Noise is drawn on the host from ``numpy.random``, so one seed gives the same on every device.
+    """
+
+    #: The attributes that ``params`` lists.
+    param_names: ClassVar[tuple[str, ...]]
+    event_ndim: ClassVar[int] = 0
+    _like: Variable
+
+    def _adopt(self, *values: Any) -> list[Variable]:
+        """The parameters as Variables, broadcast together. Numbers follow the arrays."""
+        name = type(self).__name__
+        arrays = [as_variable(value) for value in values if is_array(as_array(value))]
+        self._like = like = arrays[0] if arrays else Variable(numpy.zeros((), get_dtype()))
+        if any(each.dtype != like.dtype or each.dtype.kind != "f" for each in arrays):
+            raise invalid_type(name, "parameters of one floating-point dtype", *arrays)
+        if len({each.device.memory for each in arrays}) > 1:
+            raise DeviceMismatch(f"{name}: expected parameters on one device")
+        params = [self._operand(value) for value in values]
+        shape = broadcast_shapes(*(param.shape for param in params))
+        if shape is None:
+            raise invalid_type(name, "parameters that broadcast together", *params)
+        params = [F.broadcast_to(param, shape) for param in params]
+        self._like = params[0]
+        return params
+
+    def _adopt_vectors(self, value: Any) -> Variable:
+        (param,) = self._adopt(value)
+        if not param.ndim or not param.shape[-1]:
+            raise invalid_type(type(self).__name__, "a last axis that is not empty", param)
+        return param
+
+    def _operand(self, x: Any) -> Variable:
+        """A point or a parameter as a Variable of the distribution's dtype."""
+        if is_array(as_array(x)):
+            return F.cast(x, self._like.dtype)
+        if numpy.asarray(x).dtype.kind not in "biuf":
+            raise TypeError(f"{type(self).__name__}: expected an array or a number, got {x!r}")
+        return self._constant(x)
+
+    def _event(self, x: Any) -> Variable:
+        """Like :meth:`_operand`, for points that are vectors."""
+        x = self._operand(x)
+        if x.shape[-1:] != self.event_shape:
+            raise invalid_type(type(self).__name__, f"points of the shape {self.event_shape}", x)
+        return x
+
+    def _constant(self, values: Any, dtype: Any = None) -> Variable:
+        like = self._like
+        array = like.device.send(numpy.asarray(values, dtype or like.dtype))
+        return Variable._wrap(array, like.device)
+
+    def _draw(self, sampler: Callable[..., Any], n: int, *params: Variable) -> Any:
+        """Call a sampler of ``numpy.random`` for ``n`` draws of the whole batch."""
+        host_params = (to_host(param.array).astype(numpy.float64) for param in params)
+        return sampler(*host_params, size=(n, *self._like.shape))
+
+    def _noise(self, sampler: Callable[..., Any], n: int, *params: Variable) -> Variable:
+        return self._constant(self._draw(sampler, n, *params))
+
+    def _noise_inside(self, values: Any, high: float = math.inf) -> Variable:
+        """Draws from between 0 and ``high`` that do not round onto an end."""
+        number = self._like.dtype.type
+        lowest, highest = numpy.finfo(number).tiny, numpy.nextafter(number(high), number(0))
+        return self._constant(numpy.clip(values, lowest, highest))
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self._like.shape[: self._like.ndim - self.event_ndim]
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._like.shape[self._like.ndim - self.event_ndim :]
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.param_names}
+
+
+def require_one(owner: object, **alternatives: Any) -> None:
+    """Raise unless exactly one of the ``alternatives`` is given."""
+    if sum(value is not None for value in alternatives.values()) != 1:
+        names = " and ".join(alternatives)
+        raise ValueError(f"{type(owner).__name__}: expected exactly one of {names}")
+
+
+def _compare(kernel: str, a: Any, b: Any) -> Array:
+    operands = [each for each in (a, b) if isinstance(each, Variable)]
+    if broadcast_shapes(*(each.shape for each in operands)) is None:
+        raise invalid_type("Distribution", "shapes that broadcast together", *operands)
+    if len({each.device.memory for each in operands}) > 1:
+        raise DeviceMismatch("Distribution: expected points on the device of the parameters")
+    return getattr(kernels_of(operands[0].device), kernel)(as_array(a), as_array(b))
+
+
+def less(a: Any, b: Any) -> Array:
+    """The mask of ``a < b``, for two Variables or a Variable and a number."""
+    return _compare("less", a, b)
+
+
+def equal(a: Any, b: Any) -> Array:
+    """The mask of ``a == b``."""
+    return _compare("equal", a, b)
+
+
+def log(x: Variable) -> Variable:
+    """The logarithm, with a quiet ``-inf`` and no gradient at 0."""
+    zero = equal(x, 0)
+    return F.where(zero, -math.inf, F.log(F.where(zero, 1, x)))
+
+
+def log1m(x: Variable) -> Variable:
+    """``log(1 - x)``, with a quiet ``-inf`` and no gradient at 1."""
+    one = equal(x, 1)
+    return F.where(one, -math.inf, F.log1p(-F.where(one, 0, x)))
+
+
+def weighted(weight: Variable, logarithm: Variable) -> Variable:
+    """``weight * logarithm``, where 0 times ``-inf`` is 0."""
+    finite = F.where(equal(logarithm, -math.inf), 0, logarithm)
+    return weight * F.where(equal(weight, 0), finite, logarithm)
+
+
+def restricted(
+    outside: Array, x: Variable, safe: Any, formula: Callable[..., Variable]
+) -> Variable:
+    """A log-density: ``formula(x)``, but ``-inf`` where ``outside`` holds.
+
+    The formula sees ``safe`` there instead, so that no NaN reaches the gradients.
+    """
+    return F.where(outside, -math.inf, formula(F.where(outside, safe, x)))
