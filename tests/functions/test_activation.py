@@ -32,12 +32,20 @@ ELEMENTWISE = {
     "silu": (F.silu, lambda x: x * logistic(x)),
     "gelu": (F.gelu, lambda x: x / 2 * numpy.vectorize(math.erfc)(-x / math.sqrt(2))),
     "approximate gelu": (lambda x: F.gelu(x, True), tanh_gelu),
+    "clipped_relu": (lambda x: F.clipped_relu(x, 3), lambda x: x.clip(0, 3)),
+    "relu6": (F.relu6, lambda x: x.clip(0, 6)),
+    "hard_sigmoid": (F.hard_sigmoid, lambda x: (x / 5 + 0.5).clip(0, 1)),
+    "selu": (
+        F.selu,
+        lambda x: 1.0507009873554805 * numpy.where(x < 0, 1.6732632423543772 * numpy.expm1(x), x),
+    ),
+    "mish": (F.mish, lambda x: x * numpy.tanh(numpy.logaddexp(0, x))),
 }
 
 
 @pytest.mark.parametrize("name", ELEMENTWISE)
 def test_elementwise(backend, name):
-    check(backend, *ELEMENTWISE[name], 8 * distinct(3, 4))
+    check(backend, *ELEMENTWISE[name], 10 * distinct(3, 4))
     check(backend, *ELEMENTWISE[name], numpy.array(-0.75), dtypes=(), order=1)
 
 
@@ -53,7 +61,7 @@ def test_elementwise_edges(backend, name):
         function(backend.get_array(numpy.arange(3)))
 
 
-@pytest.mark.parametrize("function", [F.sigmoid, F.softplus, F.silu, F.gelu])
+@pytest.mark.parametrize("function", [F.sigmoid, F.softplus, F.silu, F.gelu, F.mish])
 def test_smooth_at_zero(backend, function):
     reference = function(numpy.zeros(2)).array
     check(backend, function, lambda x: reference, numpy.zeros(2), dtypes=())
@@ -80,3 +88,30 @@ def test_softmax_of_distant_scores(backend):
     x = backend.get_array(numpy.float32([[1000, 0, -numpy.inf]]))
     assert_close(F.softmax(x), [[1.0, 0, 0]])
     assert_close(F.log_softmax(x), [[0, -1000, -numpy.inf]])
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (3, 2)])
+def test_activations_with_parameters(backend, shape):
+    def spread(parameter):
+        return parameter.reshape(shape + (1,) * (2 - len(shape)))
+
+    inputs = distinct(4, 3, 2), uniform(*shape)
+    check(backend, F.prelu, lambda x, W: numpy.where(x < 0, spread(W) * x, x), *inputs)
+    check(backend, F.swish, lambda x, beta: x * logistic(spread(beta) * x), *inputs)
+
+
+def test_activations_along_an_axis(backend):
+    x = distinct(2, 6, 3)
+    check(backend, lambda x: F.crelu(x, -1), lambda x: numpy.dstack([x, -x]).clip(0), x)
+    check(backend, lambda x: F.maxout(x, 2), lambda x: numpy.maximum(x[:, ::2], x[:, 1::2]), x)
+
+
+def test_bad_shapes():
+    x = uniform(2, 3)
+    for function in (F.prelu, F.swish):
+        with pytest.raises(InvalidType, match=function.__name__):
+            function(x, uniform(2))
+    with pytest.raises(InvalidType, match="that 2 divides"):
+        F.maxout(x, 2)
+    with pytest.raises(ValueError, match="positive z"):
+        F.clipped_relu(x, 0)

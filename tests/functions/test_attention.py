@@ -64,3 +64,44 @@ def test_bad_input():
             F.scaled_dot_product_attention(q, k, v, mask)
     with pytest.raises(InvalidType, match="one dtype"):
         F.scaled_dot_product_attention(q, k, v.astype("f"))
+
+
+def rotate(x, positions, base=10000, interleaved=False):
+    half = x.shape[-1] // 2
+    a, b = (
+        (numpy.s_[..., 0::2], numpy.s_[..., 1::2])
+        if interleaved
+        else (numpy.s_[..., :half], numpy.s_[..., half:])
+    )
+    turned = (x[a] + 1j * x[b]) * numpy.exp(
+        1j * positions[..., None] / base ** (numpy.arange(half) / half)
+    )
+    y = numpy.empty_like(x)
+    y[a], y[b] = turned.real, turned.imag
+    return y
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rotary_embedding(backend, interleaved):
+    x, options = uniform(2, 2, 3, 6), {"base": 50, "interleaved": interleaved}
+    check(
+        backend,
+        lambda x: F.rotary_embedding(x, 7, **options),
+        lambda x: rotate(x, numpy.arange(7, 10), **options),
+        x,
+    )
+    positions = numpy.int32([[[0, 1, 2]], [[5, 3, 9]]])
+    check(backend, F.rotary_embedding, rotate, x, positions, dtypes=())
+
+
+def test_rotary_embedding_is_accurate_far_out(backend):
+    x = uniform(2, 8)
+    y = F.rotary_embedding(backend.get_array(x.astype("f")), 10**7)
+    assert_close(y, rotate(x, 10**7 + numpy.arange(2)))
+
+
+def test_rotary_embedding_bad_input():
+    with pytest.raises(InvalidType, match="even D"):
+        F.rotary_embedding(uniform(2, 3))
+    with pytest.raises(InvalidType, match="positions that broadcast"):
+        F.rotary_embedding(uniform(2, 4), numpy.arange(3))

@@ -100,3 +100,35 @@ def test_one_value_for_each_channel_warns():
     with pytest.warns(UserWarning, match="one value") as caught:
         F.batch_normalization(uniform(1, 3), numpy.ones(3), numpy.ones(3))
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("update", [False, True])
+def test_batch_renormalization(backend, update):
+    x, gamma, beta, gy = uniform(5, 3, 2), uniform(3), uniform(3), uniform(5, 3, 2)
+    mean, var = numpy.array([0, 9, -0.25]), numpy.array([0.25, 9, 0.01])
+    std, old_std = numpy.sqrt(x.var((0, 2)) + 2e-5), numpy.sqrt(var + 2e-5)
+    r, d = (std / old_std).clip(0.5, 2), ((x.mean((0, 2)) - mean) / old_std).clip(-1, 1)
+    inputs = [kusari.Variable(backend.get_array(a)) for a in (x, gamma, beta)]
+    held = [backend.get_array(a.copy()) for a in (mean, var)]
+    y = F.batch_renormalization(*inputs, 2, 1, 2e-5, *held, 0.5, update)
+    assert_close(y, normalized((0, 2), x, gamma * r, beta + gamma * d))
+    assert_close(held[0], (mean + x.mean((0, 2))) / 2 if update else mean)
+    assert_close(held[1], (var + x.var((0, 2), ddof=1)) / 2 if update else var)
+
+    gx, ggamma, gbeta = kusari.grad([y], inputs, [backend.get_array(gy)])
+    unit = normalized((0, 2), x, numpy.ones(3), numpy.zeros(3))
+    means = gy.mean((0, 2), keepdims=True) + unit * (gy * unit).mean((0, 2), keepdims=True)
+    assert_close(gx, (gy - means) * (gamma * r / std)[:, None])
+    assert_close(ggamma, (gy * (unit * r[:, None] + d[:, None])).sum((0, 2)))
+    assert_close(gbeta, gy.sum((0, 2)))
+
+
+def test_batch_renormalization_arguments():
+    x, ones = uniform(4, 3), numpy.ones(3)
+    with pytest.raises(TypeError, match="running_mean"):
+        F.batch_renormalization(x, ones, ones, 2, 1)
+    with pytest.raises(ValueError, match="rmax"):
+        F.batch_renormalization(x, ones, ones, 0.5, 1, running_mean=ones, running_var=ones)
+    with pytest.warns(DeprecationWarning):
+        y = F.fixed_batch_renormalization(x, ones, ones, ones, 4 * ones, 0)
+    assert_close(y, (x + 1) / 2)

@@ -8,6 +8,7 @@ from kusari import (
     function_hooks,
     functions,
     initializers,
+    link_hooks,
     links,
     optimizer,
     optimizer_hooks,

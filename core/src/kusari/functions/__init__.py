@@ -24,6 +24,8 @@ from kusari.functions.patches import *
 from kusari.functions.pooling import *
 from kusari.functions.products import *
 from kusari.functions.randomized import *
+from kusari.functions.recomputation import *
+from kusari.functions.rectifiers import *
 from kusari.functions.recurrent import *
 from kusari.functions.reduction import *
 from kusari.functions.regression import *
@@ -37,3 +39,4 @@ from kusari.functions.strided import *
 from kusari.functions.tiling import *
 from kusari.functions.transfer import *
 from kusari.functions.trigonometry import *
+from kusari.functions.whitening import *

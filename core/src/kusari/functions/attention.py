@@ -5,15 +5,20 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy
+
 from kusari.autograd.op import Op
-from kusari.autograd.variable import Variable
+from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import is_array
 from kusari.errors import invalid_type
+from kusari.functions._state import expect_on
 from kusari.functions.shape import broadcast_to, cast, reshape
-from kusari.kernels import Kernels
-from kusari.shapes import broadcast_shapes
+from kusari.kernels import Kernels, compose
+from kusari.shapes import as_int, broadcast_shapes
 from kusari.types import Array, Shape
 
-__all__ = ["scaled_dot_product_attention"]
+__all__ = ["rotary_embedding", "scaled_dot_product_attention"]
 
 
 class ScaledDotProductAttention(Op):
@@ -99,3 +104,65 @@ def scaled_dot_product_attention(
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
     y = ScaledDotProductAttention(bool(is_causal), scale)(*inputs)
     return y if ready else reshape(y, leading + y.shape[2:])
+
+
+class RotaryEmbedding(Op):
+    """``cos`` and ``sin`` broadcast to one half of the input."""
+
+    fresh_gradients = True
+
+    def __init__(self, cos: Array, sin: Array, interleaved: bool) -> None:
+        self.cos, self.sin, self.interleaved = cos, sin, interleaved
+
+    def _rotate(self, k: Kernels, x: Array, cos: Array, sin: Array) -> Array:
+        half = (*x.shape[:-1], x.shape[-1] // 2)
+        axis = x.ndim if self.interleaved else x.ndim - 1
+        pairs = k.reshape(compose.widen(k, x), (*half[:axis], 2, *half[axis:]))
+        parts = k.split(pairs, (1, 1), axis)
+        a, b = (k.reshape(part, half) for part in parts)
+        turned = k.sub(k.mul(a, cos), k.mul(b, sin)), k.add(k.mul(a, sin), k.mul(b, cos))
+        y = k.concat([k.reshape(part, parts[0].shape) for part in turned], axis)
+        return compose.cast(k, k.reshape(y, x.shape), x.dtype)
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return self._rotate(k, x, self.cos, self.sin)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return self._rotate(k, gy, k.constant(self.cos), k.neg(k.constant(self.sin)))
+
+
+def rotary_embedding(
+    x: Any, positions: Any = 0, *, base: float = 10000.0, interleaved: bool = False
+) -> Variable:
+    """Rotate pair ``i`` of each vector by the angle ``position * base ** (-2 * i / D)``.
+
+    The product of a query and a key that were both rotated depends on their positions only through
+    the difference.
+
+    Args:
+        x: (..., L, D) with an even D. The result has its shape.
+        positions: The first of L consecutive positions; or an array of them, without gradient,
+            that broadcasts to (..., L).
+        base: The ratio between the longest and the shortest wavelength, roughly.
+        interleaved: Pair ``i`` is the elements ``2 * i`` and ``2 * i + 1``. By default it is the
+            elements ``i`` and ``i + D / 2``.
+    """
+    name, x, positions = "rotary_embedding", as_variable(x), as_array(positions)
+    if x.dtype.kind != "f" or x.ndim < 2 or x.shape[-1] % 2:
+        raise invalid_type(name, "floating-point x (..., L, D) with an even D", x)
+    if not base > 0:
+        raise ValueError(f"{name}: expected a positive base, got {base}")
+    k, pairs, exact = kernels_of(x.device), x.shape[-1] // 2, numpy.dtype(numpy.float64)
+    if isinstance(positions, numpy.generic) or not is_array(positions):
+        positions = k.add(k.arange(x.shape[-2]), as_int(name, "first position", positions))
+    elif not positions.ndim or broadcast_shapes(positions.shape, x.shape[:-1]) != x.shape[:-1]:
+        raise invalid_type(
+            name, "x (..., L, D) and positions that broadcast to (..., L)", x, positions
+        )
+    expect_on(name, x.device, positions)
+    # In float32, the angle at position 100,000 would be off by 0.004.
+    rates = k.exp(k.mul(k.astype(k.arange(pairs), exact), -math.log(base) / (pairs or 1)))
+    angles = k.mul(k.reshape(k.astype(positions, exact), (*positions.shape, 1)), rates)
+    dtype = compose.accumulator_dtype(x.dtype)
+    cos, sin = compose.cast(k, k.cos(angles), dtype), compose.cast(k, k.sin(angles), dtype)
+    return RotaryEmbedding(cos, sin, interleaved)(x)

@@ -9,16 +9,21 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
-from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
-from kusari.devices.registry import device_of
-from kusari.errors import DeviceMismatch, invalid_type
+from kusari.errors import invalid_type
+from kusari.functions._replay import remember
+from kusari.functions._state import expect_on, store
 from kusari.functions.shape import cast, reshape, transpose
 from kusari.kernels import Kernels, compose
 from kusari.shapes import AxisLike, normalize_axes
 from kusari.types import Array
 
-__all__ = ["batch_normalization", "fixed_batch_normalization"]
+__all__ = [
+    "batch_normalization",
+    "batch_renormalization",
+    "fixed_batch_normalization",
+    "fixed_batch_renormalization",
+]
 
 
 class ChannelView:
@@ -89,26 +94,11 @@ def _fits_kernel(axis: AxisLike, x: Array, *vectors: Array) -> bool:
     )
 
 
-def running_statistics(operation: str, mean: Any, var: Any) -> tuple[Array, ...]:
+def _both_or_neither(operation: str, mean: Any, var: Any) -> tuple[Array, ...]:
     """Both arrays, or neither."""
     if (mean is None) != (var is None):
         raise ValueError(f"{operation}: expected both running statistics or neither, got one")
     return () if mean is None else (as_array(mean), as_array(var))
-
-
-def expect_on(operation: str, device: Device, *arrays: Array) -> None:
-    """Require arrays that are no inputs of the graph to be on the inputs' ``device``."""
-    for array in arrays:
-        if not device.is_array_supported(array):
-            raise DeviceMismatch(
-                f"{operation}: expected arrays on one device, got {device} and {device_of(array)}"
-            )
-
-
-def store(device: Device, target: Array, source: Array) -> None:
-    """Overwrite ``target`` with as many values of any shape and dtype."""
-    k = kernels_of(device)
-    k.assign(target, compose.cast(k, k.reshape(source, target.shape), target.dtype))
 
 
 class BatchNormalization(Op):
@@ -163,7 +153,7 @@ def batch_normalization(
         decay: The share of the running statistics that remains.
         axis: The axes to take the statistics over; all others are channel axes.
     """
-    running = running_statistics("batch_normalization", running_mean, running_var)
+    running = _both_or_neither("batch_normalization", running_mean, running_var)
     if running and config.in_recomputing:
         running = ()
     if _fits_kernel(axis, as_array(x), as_array(gamma), as_array(beta), *running):
@@ -207,3 +197,68 @@ def fixed_batch_normalization(
     view = ChannelView("fixed_batch_normalization", axis, x, gamma, beta, mean, var)
     vectors = map(view.vector, (gamma, beta, mean, var))
     return view.output(FixedBatchNormalization(eps)(view.input(x), *vectors))
+
+
+def batch_renormalization(
+    x: Any,
+    gamma: Any,
+    beta: Any,
+    rmax: float,
+    dmax: float,
+    eps: float = 2e-5,
+    running_mean: Any = None,
+    running_var: Any = None,
+    decay: float = 0.9,
+    update_statistics: bool = False,
+) -> Variable:
+    """``gamma * ((x - mean) / std * r + d) + beta``, with each channel's batch statistics.
+
+    ``r = std / running_std`` and ``d = (mean - running_mean) / running_std`` pull the result toward
+    what the running statistics would give, and count as constants in the gradient. Each ``std`` is
+    ``sqrt(var + eps)``. The shapes and other arguments are those of ``batch_normalization``.
+
+    Args:
+        rmax: ``r`` is clipped to lie from ``1 / rmax`` to ``rmax``.
+        dmax: ``d`` is clipped to lie from ``-dmax`` to ``dmax``.
+        running_mean: Required.
+        running_var: Required.
+        update_statistics: Also update those two in place.
+    """
+    name = "batch_renormalization"
+    if running_mean is None or running_var is None:
+        raise TypeError(f"{name}: expected running_mean and running_var, got None")
+    if not (rmax >= 1 and dmax >= 0):
+        raise ValueError(f"{name}: expected rmax >= 1 and dmax >= 0, got {rmax} and {dmax}")
+    x, gamma, running = as_variable(x), as_variable(gamma), (running_mean, running_var)
+    view = ChannelView(name, None, x, gamma, beta, *running)
+    expect_on(name, x.device, *map(as_array, running))
+
+    def corrections() -> list[Array]:
+        k = kernels_of(x.device)
+        values = compose.widen(k, view.input(x.array).array)
+        axes = (0, *range(2, values.ndim))
+        mean = k.mean(values, axes)
+        deviation = k.sub(values, mean)
+        std = k.sqrt(k.add(k.mean(k.mul(deviation, deviation), axes), float(eps)))
+        old_mean, old_var = (
+            compose.cast(k, k.reshape(as_array(each), mean.shape), mean.dtype) for each in running
+        )
+        old_std = k.sqrt(k.add(old_var, float(eps)))
+        r = k.minimum(k.maximum(k.div(std, old_std), 1 / float(rmax)), float(rmax))
+        d = k.minimum(k.maximum(k.div(k.sub(mean, old_mean), old_std), -float(dmax)), float(dmax))
+        return [compose.cast(k, k.reshape(each, gamma.shape), gamma.dtype) for each in (r, d)]
+
+    r, d = remember(corrections)
+    mean, var = running if update_statistics else (None, None)
+    return batch_normalization(
+        x, gamma * r, gamma * d + beta, eps=eps, running_mean=mean, running_var=var, decay=decay
+    )
+
+
+def fixed_batch_renormalization(
+    x: Any, gamma: Any, beta: Any, mean: Any, var: Any, eps: float = 2e-5
+) -> Variable:
+    """A deprecated name for ``fixed_batch_normalization``."""
+    message = "fixed_batch_renormalization is deprecated; use fixed_batch_normalization"
+    warnings.warn(message, DeprecationWarning, stacklevel=2)
+    return fixed_batch_normalization(x, gamma, beta, mean, var, eps)

@@ -6,11 +6,23 @@ import math
 from typing import Any
 
 from kusari.autograd.op import Op
-from kusari.autograd.variable import Variable
-from kusari.kernels import Kernels
+from kusari.autograd.variable import Variable, as_variable
+from kusari.devices.dispatch import kernels_of
+from kusari.errors import InvalidType, invalid_type
+from kusari.functions.batch_norm import fixed_batch_normalization
+from kusari.functions.shape import cast, reshape
+from kusari.kernels import Kernels, compose
+from kusari.kernels.compose import widen
+from kusari.shapes import AxisLike, as_int, normalize_axes
 from kusari.types import Array
 
-__all__ = ["layer_normalization"]
+__all__ = [
+    "group_normalization",
+    "layer_normalization",
+    "local_response_normalization",
+    "normalize",
+    "rms_normalization",
+]
 
 
 def _rows(k: Kernels, x: Array) -> Array:
@@ -43,3 +55,144 @@ def layer_normalization(x: Any, gamma: Any, beta: Any, eps: float = 1e-5) -> Var
     ``x`` is (N, ..., D); ``gamma`` and ``beta`` are (D,).
     """
     return LayerNormalization(eps)(x, gamma, beta)
+
+
+class RMSNormalization(Op):
+    fresh_gradients = True
+
+    def __init__(self, eps: float) -> None:
+        self.eps = float(eps)
+
+    def _scaled(self, k: Kernels, x: Array) -> tuple[Array, Array]:
+        """``x`` divided by its root mean square, and the inverse of that."""
+        wide = widen(k, x)
+        inverse = k.div(1, k.sqrt(k.add(k.mean(k.mul(wide, wide), (x.ndim - 1,)), self.eps)))
+        return k.mul(wide, inverse), inverse
+
+    def run(self, k: Kernels, x: Array, gamma: Array) -> Array:
+        self.expect_float(x)
+        if gamma.dtype not in (x.dtype, compose.accumulator_dtype(x.dtype)):
+            raise self.invalid("gamma in the dtype of x, or in float32 beside float16", x, gamma)
+        if gamma.ndim != 1 or x.shape[-1:] != gamma.shape or not gamma.size:
+            raise self.invalid("x (..., D) and gamma (D,) with D > 0", x, gamma)
+        self.retain_inputs((0, 1))
+        return compose.cast(k, k.mul(self._scaled(k, x)[0], widen(k, gamma)), x.dtype)
+
+    def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
+        x, gamma = self.retained_inputs(k)
+        (unit, inverse), g = self._scaled(k, x), widen(k, gy)
+        gunit = k.mul(g, widen(k, gamma))
+        along = k.mul(unit, k.mean(k.mul(gunit, unit), (x.ndim - 1,)))
+        return (
+            compose.cast(k, k.mul(k.sub(gunit, along), inverse), x.dtype),
+            compose.cast(k, k.sum_to(k.mul(g, unit), gamma.shape), gamma.dtype),
+        )
+
+
+def rms_normalization(x: Any, gamma: Any, eps: float = 1e-6) -> Variable:
+    """``gamma * x / sqrt(mean(x**2) + eps)``, with the mean over the last axis.
+
+    ``x`` is (..., D) and ``gamma`` (D,); that may be float32 beside a float16 ``x``.
+    """
+    return RMSNormalization(eps)(x, gamma)
+
+
+class InvalidGroups(InvalidType, ValueError):
+    """The input has no channels that the groups divide."""
+
+
+def expect_groups(operation: str, x: Any, groups: int) -> None:
+    """Require floating-point ``x`` whose axis 1 can be cut into so many equal parts."""
+    if as_int(operation, "number of groups", groups) < 1:
+        raise ValueError(f"{operation}: expected at least one group, got {groups}")
+    if x.dtype.kind != "f" or x.ndim < 2 or x.shape[1] % groups:
+        expected = f"floating-point x (N, C, ...) with a C that {groups} groups divide"
+        error = invalid_type(operation, expected, x)
+        raise InvalidGroups(error.expect, error.actual, str(error))
+
+
+def group_normalization(x: Any, groups: int, gamma: Any, beta: Any, eps: float = 1e-5) -> Variable:
+    """``gamma * (x - mean) / sqrt(var + eps) + beta``, with statistics over groups of channels.
+
+    Args:
+        x: (N, C, ...). The result has its shape and dtype.
+        groups: Each example has a mean and a variance for each run of ``C / groups`` channels.
+        gamma: (C,)
+        beta: (C,)
+        eps: Keeps the divisor away from 0.
+    """
+    x = as_variable(x)
+    expect_groups("group_normalization", x, groups)
+    if not x.shape[1:2] == gamma.shape == beta.shape or gamma.dtype != beta.dtype:
+        expected = "x (N, C, ...), and gamma (C,) and beta (C,) of one dtype"
+        raise invalid_type("group_normalization", expected, x, gamma, beta)
+    k, size = kernels_of(x.device), math.prod(x.shape[1:]) // groups
+    rows = reshape(x, (x.shape[0] * groups, size))
+    rows = layer_normalization(rows, k.full((size,), 1, x.dtype), k.full((size,), 0, x.dtype), eps)
+    mean, var = (k.full(gamma.shape, value, gamma.dtype) for value in (0, 1))
+    return fixed_batch_normalization(reshape(rows, x.shape), gamma, beta, mean, var, eps=0)
+
+
+class NormalizeL2(Op):
+    fresh_gradients = True
+
+    def __init__(self, eps: float = 1e-5, axis: AxisLike = 1) -> None:
+        self.eps, self.axis = float(eps), axis
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        self.expect_float(x)
+        self.axes = normalize_axes("normalize", self.axis, x)
+        self.retain_inputs((0,))
+        wide = widen(k, x)
+        norm = k.sqrt(k.sum(k.mul(wide, wide), self.axes))
+        return compose.cast(k, k.div(wide, k.add(norm, self.eps)), x.dtype)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        x, g = widen(k, self.retained_inputs(k)[0]), widen(k, gy)
+        square = k.sum(k.mul(x, x), self.axes)
+        zero = k.equal(square, 0)  # the norm has no derivative there, but the quotient has
+        norm = k.sqrt(k.where(zero, 1, square))
+        divisor = k.add(k.where(zero, 0, norm), self.eps)
+        along = k.mul(k.div(x, norm), k.div(k.sum(k.mul(g, x), self.axes), divisor))
+        return compose.cast(k, k.div(k.sub(g, along), divisor), gy.dtype)
+
+
+def normalize(x: Any, eps: float = 1e-5, axis: AxisLike = 1) -> Variable:
+    """``x / (norm + eps)``, with the Euclidean norm over one ``axis`` or several."""
+    return NormalizeL2(eps, axis)(x)
+
+
+class NeighbourSum(Op):
+    """Adds to each channel those up to ``reach`` away. This map is its own transpose."""
+
+    def __init__(self, reach: int) -> None:
+        self.reach = reach
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        count, channels, *rest = x.shape
+        reach = min(self.reach, channels)
+        margin = k.full((count, reach, *rest), 0, x.dtype)
+        padded, total = k.concat((margin, x, margin), 1), None
+        for start in range(2 * reach + 1):
+            part = k.get_item(padded, (slice(None), slice(start, start + channels)))
+            total = part if total is None else k.add(total, part)
+        return total
+
+    vjp = run
+
+
+def local_response_normalization(
+    x: Any, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75
+) -> Variable:
+    """``x / (k + alpha * s) ** beta`` for ``x`` (N, C, ...).
+
+    ``s`` is the sum of ``x**2`` over the channels that are at most ``n // 2`` away.
+    """
+    name = "local_response_normalization"
+    if as_int(name, "n", n) < 1:
+        raise ValueError(f"{name}: expected n of at least 1, got {n}")
+    if x.dtype.kind != "f" or x.ndim < 2:
+        raise invalid_type(name, "floating-point x (N, C, ...)", x)
+    wide = cast(x, compose.accumulator_dtype(x.dtype))
+    energy = NeighbourSum(n // 2)(wide * wide) * float(alpha) + float(k)
+    return cast(wide * energy ** -float(beta), x.dtype)

@@ -28,6 +28,7 @@ from kusari.kernels import (
     scans,
     sparse,
     special,
+    spectral,
     steps,
 )
 from kusari.kernels.declaration import DECLARATIONS, Declaration
@@ -60,5 +61,6 @@ __all__ = [
     "scans",
     "sparse",
     "special",
+    "spectral",
     "steps",
 ]

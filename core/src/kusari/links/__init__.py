@@ -1,9 +1,13 @@
 """Ready-made layers."""
 
+from kusari.links.activation import *
+from kusari.links.affine import *
+from kusari.links.attention import *
 from kusari.links.batch_norm import *
 from kusari.links.classifier import *
 from kusari.links.convolution import *
 from kusari.links.deconvolution import *
+from kusari.links.dense import *
 from kusari.links.embedding import *
 from kusari.links.example_norm import *
 from kusari.links.gru import *

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +16,11 @@ from kusari.devices.dispatch import kernels_of
 from kusari.initializer import generate_array
 from kusari.link import Link
 from kusari.links.initial import initializer_in
-from kusari.shapes import AxisLike, as_ints, normalize_axes
+from kusari.serializer import AbstractSerializer, Deserializer
+from kusari.shapes import AxisLike, as_int, as_ints, normalize_axes
 from kusari.types import Array
 
-__all__ = ["BatchNormalization"]
+__all__ = ["BatchNormalization", "BatchRenormalization", "DecorrelatedBatchNormalization"]
 
 
 class RunningStatistics(Link):
@@ -139,12 +141,14 @@ class BatchNormalization(RunningStatistics):
     def _constant(self, value: float) -> Array:
         return kernels_of(self.device).full(self.avg_mean.shape, value, self.avg_mean.dtype)
 
-    def forward(self, x: Any, *, finetune: bool = False) -> Variable:
+    def forward(self, x: Any, *, finetune: bool = False, test: None = None) -> Variable:
         """Normalize ``x``.
 
         In training with ``finetune``, the statistics become the mean over all batches since
-        :meth:`start_finetuning`.
+        :meth:`start_finetuning`. ``test``, from Chainer 1, is refused: ``config.train`` decides.
         """
+        if test is not None:
+            raise ValueError("BatchNormalization: in place of test, use using_config('train', ...)")
         gamma, beta = self._scale_and_shift(x)
         mean, var = self.avg_mean, self.avg_var
         if not config.train:
@@ -163,3 +167,124 @@ class BatchNormalization(RunningStatistics):
         )
         self._count(finetune)
         return y
+
+
+class BatchRenormalization(BatchNormalization):
+    """``functions.batch_renormalization`` in training, else ``fixed_batch_normalization``.
+
+    ``rmax`` and ``dmax`` limit the corrections. They are attributes, to be widened as training goes
+    on; with the defaults there is no correction. All else is as in :class:`BatchNormalization`.
+    """
+
+    def __init__(
+        self,
+        size: Any,
+        rmax: float = 1,
+        dmax: float = 0,
+        decay: float = 0.9,
+        eps: float = 2e-5,
+        dtype: Any = None,
+        use_gamma: bool = True,
+        use_beta: bool = True,
+        initial_gamma: Any = None,
+        initial_beta: Any = None,
+        initial_avg_mean: Any = None,
+        initial_avg_var: Any = None,
+    ) -> None:
+        super().__init__(
+            size,
+            decay,
+            eps,
+            dtype,
+            use_gamma,
+            use_beta,
+            initial_gamma,
+            initial_beta,
+            initial_avg_mean=initial_avg_mean,
+            initial_avg_var=initial_avg_var,
+        )
+        self.rmax, self.dmax = rmax, dmax
+
+    def forward(self, x: Any, finetune: bool = False) -> Variable:  # type: ignore[override]
+        """Normalize ``x``; ``finetune`` is as in :class:`BatchNormalization`."""
+        if not config.train:
+            return super().forward(x)
+        gamma, beta = self._scale_and_shift(x)
+        statistics = self.avg_mean, self.avg_var, self._decay(finetune)
+        y = functions.batch_renormalization(
+            x, gamma, beta, self.rmax, self.dmax, self.eps, *statistics, update_statistics=True
+        )
+        self._count(finetune)
+        return y
+
+
+class DecorrelatedBatchNormalization(RunningStatistics):
+    """``functions.decorrelated_batch_normalization`` in training, else its fixed form.
+
+    Args:
+        size: The number of channels.
+        groups: The number of equal runs of channels, each of which is whitened on its own.
+        decay: The share of the running statistics that each batch leaves.
+        eps: Added to the diagonal of the covariance.
+        dtype: Of the statistics.
+
+    Attributes:
+        avg_mean: The running mean, a persistent array (groups, size / groups).
+        avg_projection: The running whitening matrices, (groups, size / groups, size / groups).
+    """
+
+    def __init__(
+        self,
+        size: int,
+        groups: int = 16,
+        decay: float = 0.9,
+        eps: float = 2e-5,
+        dtype: Any = numpy.float32,
+    ) -> None:
+        super().__init__(decay, eps)
+        name, dtype = type(self).__name__, get_dtype(dtype, map_mixed16=numpy.float32)
+        if as_int(name, "number of groups", groups) < 1 or as_int(name, "size", size) % groups:
+            raise ValueError(f"{name}: expected groups that divide the size {size}, got {groups}")
+        self.groups, width = groups, size // groups
+        self.add_persistent("avg_mean", numpy.zeros((groups, width), dtype))
+        self.add_persistent(
+            "avg_projection", numpy.tile(numpy.eye(width, dtype=dtype), (groups, 1, 1))
+        )
+
+    def forward(self, x: Any, *, finetune: bool = False) -> Variable:
+        """Whiten ``x`` (N, size, ...); ``finetune`` is as in :class:`BatchNormalization`."""
+        mean, projection = self.avg_mean, self.avg_projection
+        if not config.train:
+            return functions.fixed_decorrelated_batch_normalization(
+                x, mean, projection, self.groups
+            )
+        y = functions.decorrelated_batch_normalization(
+            x,
+            groups=self.groups,
+            eps=self.eps,
+            running_mean=mean,
+            running_projection=projection,
+            decay=self._decay(finetune),
+        )
+        self._count(finetune)
+        return y
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Also loads files of older Chainer versions, whose groups shared their statistics."""
+        stored = None
+        if isinstance(serializer, Deserializer):
+            serializer.restore_on_failure(self)
+            stored = serializer("avg_mean", None)
+        if stored is None or stored.ndim != 1:
+            super().serialize(serializer)
+            return
+        if self.groups != 1:
+            warnings.warn(
+                "DecorrelatedBatchNormalization: the file, from an older algorithm, has one set of "
+                "statistics for all groups. Each gets a copy; fine-tune to estimate them anew.",
+                stacklevel=2,
+            )
+        self.N = serializer("N", self.N)
+        for name in ("avg_mean", "avg_projection"):
+            shared = serializer(name, self.device.to_host(getattr(self, name))[0].copy())
+            setattr(self, name, self.device.send(numpy.stack([shared] * self.groups)))

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy
+
 from kusari import functions
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
+from kusari.configuration import get_dtype
 from kusari.errors import invalid_type
+from kusari.functions.example_norm import expect_groups
 from kusari.initializer import as_initializer
 from kusari.link import Link
+from kusari.links.initial import initializer_in
 
-__all__ = ["LayerNormalization"]
+__all__ = ["GroupNormalization", "LayerNormalization", "RMSNormalization"]
 
 
 class _Normalization(Link):
@@ -61,3 +66,76 @@ class LayerNormalization(_Normalization):
         if not self.gamma.is_initialized:
             self._initialize_from(x, -1, 2)
         return functions.layer_normalization(x, self.gamma, self.beta, self.eps)
+
+
+class RMSNormalization(_Normalization):
+    """``functions.rms_normalization`` with its parameter.
+
+    Args:
+        size: The length of the last axis, or ``None`` to take it from the first call.
+        eps: Added to the mean square.
+        initial_gamma: An initializer, number or array; by default 1.
+
+    Attributes:
+        gamma: (size,); float32 under ``mixed16``.
+    """
+
+    def __init__(
+        self, size: int | None = None, eps: float = 1e-6, initial_gamma: Any = None
+    ) -> None:
+        super().__init__()
+        self.eps = eps
+        with self.init_scope():
+            self.gamma = _precise_parameter(initial_gamma, 1)
+        if size is not None:
+            self._initialize_params(size)
+
+    def forward(self, x: Any) -> Variable:
+        """Normalize ``x`` (..., size)."""
+        if not self.gamma.is_initialized:
+            self._initialize_from(x, -1, 1)
+        return functions.rms_normalization(x, self.gamma, self.eps)
+
+
+class GroupNormalization(_Normalization):
+    """``functions.group_normalization`` with its parameters.
+
+    Args:
+        groups: The number of equal runs of channels.
+        size: The number of channels, or ``None`` to take it from the first call.
+        eps: Added to the variance.
+        initial_gamma: An initializer, number or array; by default 1.
+        initial_beta: Likewise; by default 0.
+
+    Attributes:
+        gamma: (size,); float32 under ``mixed16``.
+        beta: Likewise.
+    """
+
+    def __init__(
+        self,
+        groups: int,
+        size: int | None = None,
+        eps: float = 1e-5,
+        initial_gamma: Any = None,
+        initial_beta: Any = None,
+    ) -> None:
+        super().__init__()
+        self.groups, self.eps = groups, eps
+        with self.init_scope():
+            self.gamma = _precise_parameter(initial_gamma, 1)
+            self.beta = _precise_parameter(initial_beta, 0)
+        if size is not None:
+            self._initialize_params(size)
+
+    def forward(self, x: Any) -> Variable:
+        """Normalize ``x`` (N, size, ...)."""
+        if not self.gamma.is_initialized:
+            expect_groups(type(self).__name__, x, self.groups)
+            self._initialize_params(x.shape[1])
+        return functions.group_normalization(x, self.groups, self.gamma, self.beta, self.eps)
+
+
+def _precise_parameter(given: Any, default: float) -> Parameter:
+    dtype = get_dtype(getattr(given, "dtype", None) if callable(given) else None, numpy.float32)
+    return Parameter(initializer_in(dtype, given, default))

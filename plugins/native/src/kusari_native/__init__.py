@@ -7,7 +7,17 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, Backend, Device, KernelTable, hookimpl
-from kusari_native import elementwise, host, images, layout, linalg, mathematics, special, structure
+from kusari_native import (
+    elementwise,
+    host,
+    images,
+    layout,
+    linalg,
+    mathematics,
+    special,
+    spectral,
+    structure,
+)
 
 KUSARI_API = 1
 
@@ -36,6 +46,7 @@ def kusari_array_kernels(xp: Any) -> KernelTable:
     table = KernelTable("native", declines=False)
     for family in (elementwise, structure, images, mathematics, linalg, layout):
         family.register(table, xp)
+    spectral.register(table, xp)
     if xp is numpy:
         host.register(table)
         special.register(table)

@@ -1,0 +1,26 @@
+"""The eigendecomposition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy
+
+from kusari.testing.conformance.registry import REFERENCES, Draw, samples
+from kusari.types import Array
+
+
+def _eigh(a: Array) -> tuple[Array, Array]:
+    values, vectors = numpy.linalg.eigh(a)
+    return values, vectors * numpy.sign(vectors[..., :1, :])
+
+
+REFERENCES["eigh"] = _eigh
+
+
+@samples("eigh")
+def _symmetric(draw: Draw) -> Iterator[Any]:
+    for shape in ((1, 1), (3, 3), (2, 4, 4)):
+        half = draw(*shape, low=0.25, high=0.5)
+        yield (half + half.swapaxes(-1, -2) + 2 * numpy.diag(numpy.arange(shape[-1])),)
