@@ -63,7 +63,7 @@ check-install: dist
 ideep: $(VENV)/.ideep-tried
 	@if [ -e $(IDEEP_FAILED) ]; then \
 		echo "The iDeep plugin did not build. The end of $(IDEEP_LOG):"; \
-		tail -n 20 $(IDEEP_LOG); \
+		tail -n 40 $(IDEEP_LOG); \
 		echo "It needs a C++ compiler, and oneDNN 3, whose wheel is for x86-64 Linux only."; \
 		echo "To try again, remove $<."; \
 		test $(IDEEP) = optional && echo "Going on with the native NumPy backend."; \

@@ -38,9 +38,14 @@ def test_a_checkout_refers_to_its_folders():
     assert all(each.url.startswith(ROOT.resolve().as_uri()) for each in siblings())
 
 
-def test_wheels_pin_versions_that_no_index_can_hold(monkeypatch):
+def test_wheels_pin_exact_versions(monkeypatch):
     monkeypatch.setenv("KUSARI_PIN_SIBLINGS", "1")
-    assert [str(each) for each in siblings() if "+" not in str(each.specifier)] == []
+    pins = {each.name: str(each.specifier) for each in siblings()}
+    assert all(
+        pin.startswith(f"=={kusari.__version__}") for n, pin in pins.items() if n != "chainer"
+    )
+    assert pins["chainer"] == "==7.8.1+kusari"
+    assert pins["kusari-native"].endswith("+kusari")  # which no index can hold
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
