@@ -162,3 +162,25 @@ def test_second_derivatives_stay_on_the_convolution_kernels():
 def test_bad_arguments_are_named(function, W, options, error, message):
     with pytest.raises(error, match=message):
         function(uniform(1, 2, 4, 4), uniform(*W), **options)
+
+
+def test_depthwise_convolution(backend):
+    def reference(x, W, b):
+        parts = [convolve(x[:, [c]], W[:, [c]], None, 2, 1) for c in range(3)]
+        return numpy.concatenate(parts, 1) + b[:, None, None]
+
+    arrays = uniform(2, 3, 4, 5), uniform(2, 3, 3, 2), uniform(6)
+    check(backend, lambda *a: F.depthwise_convolution_2d(*a, 2, 1), reference, *arrays)
+
+
+def test_local_convolution(backend):
+    def reference(x, W, b):
+        y = numpy.empty((2, 3, 2, 4))
+        for i, j in numpy.ndindex(2, 4):
+            y[..., i, j] = convolve(x, W[:, i, j], b[:, i, j], (2, 1))[..., i, j]
+        return y
+
+    arrays = uniform(2, 2, 5, 5), uniform(3, 2, 4, 2, 3, 2), uniform(3, 2, 4)
+    check(backend, lambda *a: F.local_convolution_2d(*a, (2, 1)), reference, *arrays)
+    with pytest.raises(InvalidType, match=r"W \(O, 3, 4, 2, kh, kw\)"):
+        F.local_convolution_2d(*arrays)

@@ -76,3 +76,73 @@ def test_bad_arguments_are_named():
         F.average_pooling_2d(x, 5)
     with pytest.raises(TypeError, match=r"max_pooling_2d.*list"):
         F.max_pooling_2d(x.tolist(), 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "window", "options", "out"),
+    [
+        (F.unpooling_1d, (2, 2, 3), (3, 2, 1), {"cover_all": False}, (5,)),
+        (F.unpooling_2d, (2, 2, 2, 3), (2, 2, 0), {}, (3, 5)),
+        (F.unpooling_2d, (1, 2, 2, 3), (2, 2, 0), {"outsize": (4, 7)}, (4, 7)),
+        (F.unpooling_3d, (1, 2, 2, 2, 2), (2, 3, 0), {}, (3, 3, 3)),
+    ],
+)
+def test_unpooling(backend, function, shape, window, options, out):
+    def reference(x):
+        ksize, stride, pad = window
+        y = numpy.zeros(x.shape[:2] + (12,) * len(out))
+        for i in map(numpy.array, numpy.ndindex(x.shape[2:])):
+            y[..., *map(slice, i * stride, i * stride + ksize)] += x[..., *map(slice, i, i + 1)]
+        return y[..., *(slice(pad, pad + n) for n in out)]
+
+    check(backend, lambda x: function(x, *window, **options), reference, uniform(*shape))
+
+
+def test_upsampling_is_the_gradient_of_max_pooling(backend):
+    image = distinct(2, 2, 5, 6)
+    y, indices = F.max_pooling_2d(backend.get_array(image), (3, 2), 2, (1, 0), return_indices=True)
+
+    def reference(gy):
+        x = kusari.Variable(image)
+        return kusari.grad([F.max_pooling_2d(x, (3, 2), 2, (1, 0))], [x], [kusari.Variable(gy)])[
+            0
+        ].array
+
+    check(
+        backend,
+        lambda x: F.upsampling_2d(x, indices, (3, 2), 2, (1, 0), (5, 6)),
+        reference,
+        uniform(*y.shape),
+    )
+
+
+def test_upsampling_refuses_an_index_outside_the_window(backend):
+    x, indices = uniform(1, 1, 1, 2), numpy.array([[[[0, 4]]]])
+    with pytest.raises(IndexError, match="upsampling_2d: the index 4"):
+        F.upsampling_2d(backend.get_array(x), backend.get_array(indices), 2)
+        backend.device.synchronize()
+
+
+def test_spatial_pyramid_pooling(backend):
+    def reference(x):
+        levels = [((7, 6), 0, 1), ((4, 3), 0, 2), (2, (0, 1), 4)]
+        pooled = [pool(numpy.max, x, k, None, p, (n, n), -numpy.inf) for k, p, n in levels]
+        return numpy.concatenate([y.reshape(2, -1, 1, 1) for y in pooled], 1)
+
+    check(
+        backend,
+        lambda x: F.spatial_pyramid_pooling_2d(x, 3, "max"),
+        reference,
+        distinct(2, 2, 7, 6),
+    )
+    with pytest.raises(ValueError, match="pooling='max'"):
+        F.spatial_pyramid_pooling_2d(uniform(1, 1, 4, 4), 2)
+
+
+@pytest.mark.parametrize("size", [1, 3, 5])
+def test_a_pyramid_has_one_length_for_all_images(backend, size):
+    y = F.spatial_pyramid_pooling_2d(
+        backend.get_array(numpy.ones((1, 2, size, size), "f")), 3, "max"
+    )
+    assert y.shape == (1, 42, 1, 1)
+    assert set(kusari.backend.to_host(y.array).ravel()) == {1, -numpy.inf}

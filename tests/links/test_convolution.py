@@ -58,3 +58,75 @@ def test_a_subclass_may_initialize_and_read_the_geometry():
 def test_channels_that_groups_do_not_divide():
     with pytest.raises(ValueError, match=r"Convolution2D.*groups=2.*3 in and 4 out"):
         L.Convolution2D(3, 4, 1, groups=2)
+
+
+@pytest.mark.parametrize("channels", [2, None])
+def test_depthwise_and_local_layers(backend, channels):
+    x = uniform(2, 2, 5, 4)
+    for link, function, W, b in [
+        (
+            L.DepthwiseConvolution2D(channels, 3, 2, 2, initial_bias=1),
+            F.depthwise_convolution_2d,
+            (3, 2, 2, 2),
+            (6,),
+        ),
+        (
+            L.LocalConvolution2D(channels, 3, (5, 4), 2, 2, initial_bias=1),
+            F.local_convolution_2d,
+            (3, 2, 2, 2, 2, 2),
+            (3, 2, 2),
+        ),
+    ]:
+        y = link.to_device(backend.device)(backend.get_array(x.astype("f")))
+        link.to_device("@numpy")
+        assert (link.W.shape, link.b.shape) == (W, b)
+        assert_close(y, function(x, link.W, link.b, 2).array)
+
+
+def test_a_deformable_layer_with_whole_offsets_is_a_moved_convolution(backend):
+    x, W, right = uniform(1, 2, 4, 5), uniform(3, 2, 2, 2), numpy.repeat([1.0, 0.0], 4)
+    link = L.DeformableConvolution2D(
+        None, 3, 2, offset_initialW=0, offset_initial_bias=right, deform_initialW=W
+    )
+    y = link.to_device(backend.device)(backend.get_array(x.astype("f")))
+    assert_close(y, F.convolution_2d(x, W, pad=(0, 1)).array[..., 2:])
+    paths = [f"/{link}_conv/{name}" for link in ("deform", "offset") for name in "Wb"]
+    assert [path for path, _ in link.namedparams()] == paths
+
+
+def test_mlp_convolution():
+    x, link = uniform(2, 2, 4, 4).astype("f"), L.MLPConvolution2D((3, 4, 2), 3, activation=F.tanh)
+    assert_close(link(x), link[2](F.tanh(link[1](F.tanh(link[0](x))))).array)
+    assert [each.W.shape for each in link] == [(3, 2, 3, 3), (4, 3, 1, 1), (2, 4, 1, 1)]
+
+
+def test_inception_joins_its_paths_in_order(backend):
+    link = L.Inception(None, 1, 2, 1, 3, 1, 1, conv_init=1).to_device(backend.device)
+    y = link(backend.get_array(numpy.ones((1, 1, 5, 5), "f")))
+    assert y.shape == (1, 4, 5, 5)
+    assert_close(y[0, :, 2, 2], [1, 2 * 9, 3 * 25, 1])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shape", "links"),
+    [
+        ((2, 2, 3, 2, 4, "max", 5), (2, 14, 6, 6), 14),
+        ((0, 2, 3, 2, 4, "avg", None, 2), (2, 10, 3, 3), 10),
+    ],
+)
+def test_inception_with_batch_normalization(backend, arguments, shape, links):
+    link = L.InceptionBN(3, *arguments).to_device(backend.device)
+    y = link(backend.get_array(uniform(2, 3, 6, 6).astype("f")))
+    assert (y.shape, len(list(link.children()))) == (shape, links)
+    link.cleargrads()
+    F.sum(y).backward()
+    assert all(parameter.grad is not None for parameter in link.params())
+
+
+def test_impossible_blocks():
+    with pytest.raises(ValueError, match="'min'"):
+        L.InceptionBN(3, 2, 2, 3, 2, 4, "min", 5)
+    with pytest.raises(ValueError, match="stride=2"):
+        L.InceptionBN(3, 2, 2, 3, 2, 4, "max", 5, 2)
+    with pytest.raises(ValueError, match="channel counts"):
+        L.MLPConvolution2D(3, 4, 1)

@@ -6,6 +6,7 @@ from kusari.functions.arithmetic import *
 from kusari.functions.attention import *
 from kusari.functions.axes import *
 from kusari.functions.batch_norm import *
+from kusari.functions.bilinear_form import *
 from kusari.functions.cells import *
 from kusari.functions.contraction import *
 from kusari.functions.convolution import *
@@ -18,9 +19,11 @@ from kusari.functions.fourier import *
 from kusari.functions.indexing import *
 from kusari.functions.joining import *
 from kusari.functions.linalg import *
+from kusari.functions.local_convolution import *
 from kusari.functions.metrics import *
 from kusari.functions.padding import *
 from kusari.functions.patches import *
+from kusari.functions.pixels import *
 from kusari.functions.pooling import *
 from kusari.functions.products import *
 from kusari.functions.randomized import *
@@ -28,7 +31,9 @@ from kusari.functions.recomputation import *
 from kusari.functions.rectifiers import *
 from kusari.functions.recurrent import *
 from kusari.functions.reduction import *
+from kusari.functions.regions import *
 from kusari.functions.regression import *
+from kusari.functions.resize import *
 from kusari.functions.rounding import *
 from kusari.functions.sequences import *
 from kusari.functions.shape import *
@@ -40,3 +45,5 @@ from kusari.functions.tiling import *
 from kusari.functions.transfer import *
 from kusari.functions.trigonometry import *
 from kusari.functions.whitening import *
+from kusari.functions.unpooling import *
+from kusari.functions.warping import *

@@ -13,6 +13,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions.patches import expect_image, make_window, transposed_window
+from kusari.functions.shape import reshape, transpose
 from kusari.kernels import Kernels, Window
 from kusari.kernels.compose import cast, per_channel
 from kusari.shapes import as_int
@@ -27,6 +28,7 @@ __all__ = [
     "deconvolution_2d",
     "deconvolution_3d",
     "deconvolution_nd",
+    "depthwise_convolution_2d",
     "dilated_convolution_2d",
 ]
 
@@ -260,6 +262,22 @@ def dilated_convolution_2d(
 ) -> Variable:
     """:func:`convolution_2d` with ``dilate`` before ``cover_all``, and without groups."""
     return _convolve("dilated_convolution_2d", 2, x, W, b, stride, pad, cover_all, dilate, 1)
+
+
+def depthwise_convolution_2d(
+    x: Any, W: Any, b: Any = None, stride: Any = 1, pad: Any = 0
+) -> Variable:
+    """:func:`convolution_2d` with M filters for each channel that see no other channel.
+
+    ``x`` is (N, C, H, W), ``W`` (M, C, kh, kw) and ``b`` (C * M,). Channel ``c * M + m`` of the
+    result is channel ``c`` of ``x``, filtered with ``W[m, c]``.
+    """
+    name = "depthwise_convolution_2d"
+    multiplier, channels, *ksize = expect_image(name, W, 2)
+    if expect_image(name, x, 2)[1] != channels:
+        raise invalid_type(name, "x (N, C, ...) and W (M, C, ...)", x, W)
+    filters = reshape(transpose(W, (1, 0, 2, 3)), (channels * multiplier, 1, *ksize))
+    return _convolve(name, 2, x, filters, b, stride, pad, False, 1, channels)
 
 
 def deconvolution_nd(

@@ -33,7 +33,8 @@ def per_axis(operation: str, name: str, value: Any, ndim: int, least: int) -> Sh
     """An integer, or one for each of ``ndim`` axes, as a tuple."""
     values = (value,) if type(value) is int else as_ints(operation, name, value)
     if len(values) not in (1, ndim) or min(values) < least:
-        expected = f"one or {ndim} integers of at least {least}"
+        expected = f"one or {ndim} integers" if ndim > 1 else "an integer"
+        expected += f" of at least {least}"
         raise ValueError(f"{operation}: expected {expected} for {name}, got {value!r}")
     return values if len(values) == ndim else values * ndim
 
@@ -50,6 +51,14 @@ def expect_image(operation: str, x: Any, ndim: int | None) -> Shape:
         expected = f"two leading axes and {ndim or 'one or more'} spatial ones"
         error = invalid_type(operation, expected, array)
         raise NotAnImage(error.expect, error.actual, str(error))
+    return shape
+
+
+def expect_float_image(operation: str, x: Any, ndim: int | None) -> Shape:
+    """:func:`expect_image`, for an ``x`` that must also be floating-point."""
+    shape = expect_image(operation, x, ndim)
+    if x.dtype.kind != "f":
+        raise invalid_type(operation, "floating-point input", x)
     return shape
 
 

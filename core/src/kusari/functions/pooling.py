@@ -10,7 +10,10 @@ import numpy
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array
 from kusari.devices.dispatch import kernels_of
-from kusari.functions.patches import expect_image, make_window
+from kusari.errors import invalid_type
+from kusari.functions.joining import concat
+from kusari.functions.patches import expect_image, make_window, per_axis
+from kusari.functions.shape import reshape
 from kusari.kernels import Kernels, Window
 from kusari.types import Array, Shape
 
@@ -23,6 +26,7 @@ __all__ = [
     "max_pooling_2d",
     "max_pooling_3d",
     "max_pooling_nd",
+    "spatial_pyramid_pooling_2d",
 ]
 
 
@@ -198,3 +202,33 @@ def average_pooling_3d(
 ) -> Variable:
     """:func:`average_pooling_nd` for an ``x`` of the shape (N, C, D, H, W)."""
     return _average_pool("average_pooling_3d", 3, x, ksize, stride, pad, pad_value)
+
+
+def spatial_pyramid_pooling_2d(x: Any, pyramid_height: int, pooling: str | None = None) -> Variable:
+    """Max pooling on grids of 1, 4, 16, ... cells, joined to a length that ignores the image size.
+
+    At a level with ``n`` cells along an axis of ``size`` pixels, each is ``ceil(size / n)`` long
+    and the image is centred on them. A cell that lies wholly outside it gives minus infinity.
+
+    Args:
+        x: (N, C, H, W)
+        pyramid_height: The number of levels.
+        pooling: Must be 'max'.
+
+    Returns:
+        (N, C * (4 ** pyramid_height - 1) / 3, 1, 1): level after level, each flattened.
+    """
+    name = "spatial_pyramid_pooling_2d"
+    batch, channels, *size = expect_image(name, x, 2)
+    if pooling != "max":
+        raise ValueError(f"{name}: expected pooling='max', got {pooling!r}")
+    if 0 in size:
+        raise invalid_type(name, "an image of at least one pixel", x)
+    levels = []
+    for level in range(*per_axis(name, "pyramid_height", pyramid_height, 1, 1)):
+        cells = 2**level
+        ksize = tuple(-(-n // cells) for n in size)
+        before, after = (tuple((-n % cells + odd) // 2 for n in size) for odd in (0, 1))
+        pooled = MaxPooling(Window(ksize, ksize, before, after, (1, 1)))(x)
+        levels.append(reshape(pooled, (batch, channels * cells**2, 1, 1)))
+    return concat(levels)

@@ -4,8 +4,10 @@ from kusari.links.activation import *
 from kusari.links.affine import *
 from kusari.links.attention import *
 from kusari.links.batch_norm import *
+from kusari.links.bilinear_form import *
 from kusari.links.classifier import *
 from kusari.links.convolution import *
+from kusari.links.convolution_blocks import *
 from kusari.links.deconvolution import *
 from kusari.links.dense import *
 from kusari.links.embedding import *
@@ -14,5 +16,6 @@ from kusari.links.gru import *
 from kusari.links.linear import *
 from kusari.links.lstm import *
 from kusari.links.n_step import *
+from kusari.links.special_convolution import *
 from kusari.links.stateful import *
 from kusari.links.tree_lstm import *

@@ -4,7 +4,9 @@ import importlib
 from typing import Any
 
 from kusari.utils import cache, type_check
+from kusari.utils import conv, conv_nd, type_check
 from kusari.utils.arrays import force_array, force_type, size_of_shape, sum_to
+from kusari.utils.conv import get_conv_outsize, get_deconv_outsize
 from kusari.utils.files import tempdir
 from kusari.utils.meta import enable_final, final
 from kusari.utils.notices import experimental, nondeterministic
@@ -34,3 +36,5 @@ def __getattr__(name: str) -> Any:
     if name not in _HIGHER:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_HIGHER[name]), name)
+__all__ = ["force_array", "force_type", "size_of_shape", "sum_to", "tempdir", "type_check"]
+__all__ += ["conv", "conv_nd", "get_conv_outsize", "get_deconv_outsize"]

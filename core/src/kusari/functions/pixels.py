@@ -1,0 +1,115 @@
+"""Functions that move an image's pixels between its spatial axes and its channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable
+from kusari.errors import invalid_type
+from kusari.functions.patches import (
+    GatherPatches,
+    expect_float_image,
+    expect_image,
+    make_window,
+    per_axis,
+)
+from kusari.functions.shape import reshape, transpose
+from kusari.kernels import Kernels
+from kusari.types import Array, Shape
+
+__all__ = ["depth2space", "im2col", "shift", "space2depth"]
+
+
+def im2col(
+    x: Any, ksize: Any, stride: Any = 1, pad: Any = 0, cover_all: bool = False, dilate: Any = 1
+) -> Variable:
+    """The patches that :func:`convolution_2d` would read with these arguments, as channels.
+
+    ``x`` is (N, C, H, W) and the result (N, C * kh * kw, out_h, out_w). Its channel
+    ``(c * kh + i) * kw + j`` holds the pixel ``(i, j)`` of each patch of channel ``c``.
+    """
+    batch, channels, *size = expect_float_image("im2col", x, 2)
+    window = make_window("im2col", tuple(size), ksize, stride, pad, dilate, cover_all)
+    patches = transpose(GatherPatches(window, 0)(x), (0, 5, 3, 4, 1, 2))
+    return reshape(patches, (batch, channels * math.prod(window.ksize), *patches.shape[4:]))
+
+
+def depth2space(X: Any, r: int) -> Variable:
+    """Turn channels into blocks of ``r`` by ``r`` pixels: (N, r * r * C, H, W) to (N, C, rH, rW).
+
+    ``y[n, c, h * r + i, w * r + j] = X[n, (i * r + j) * C + c, h, w]``. PyTorch's
+    ``pixel_shuffle`` orders the channels of ``X`` differently, with ``c`` outermost.
+    """
+    batch, depth, height, width = expect_image("depth2space", X, 2)
+    (r,) = per_axis("depth2space", "r", r, 1, 1)
+    channels, rest = divmod(depth, r * r)
+    if rest:
+        raise invalid_type("depth2space", f"a number of channels that {r} * {r} divides", X)
+    blocks = transpose(reshape(X, (batch, r, r, channels, height, width)), (0, 3, 4, 1, 5, 2))
+    return reshape(blocks, (batch, channels, height * r, width * r))
+
+
+def space2depth(X: Any, r: int) -> Variable:
+    """The inverse of :func:`depth2space`: (N, C, rH, rW) to (N, r * r * C, H, W)."""
+    batch, channels, height, width = expect_image("space2depth", X, 2)
+    (r,) = per_axis("space2depth", "r", r, 1, 1)
+    if height % r or width % r:
+        raise invalid_type("space2depth", f"a height and a width that {r} divides", X)
+    blocks = reshape(X, (batch, channels, height // r, r, width // r, r))
+    shape = (batch, r * r * channels, height // r, width // r)
+    return reshape(transpose(blocks, (0, 3, 5, 1, 2, 4)), shape)
+
+
+def _survivors(size: Shape, offset: Shape, sign: int) -> tuple[Any, ...]:
+    """The pixels ``p`` for which ``p - sign * offset`` is in the image too."""
+    moves = zip(size, offset, strict=True)
+    return ..., *(slice(max(sign * d, 0), max(n + sign * d, 0)) for n, d in moves)
+
+
+class Shift(Op):
+    fresh_gradients = True
+
+    def __init__(self, offsets: list[Shape]) -> None:
+        self.offsets = offsets
+
+    def _move(self, k: Kernels, x: Array, sign: int) -> Array:
+        share, rest = divmod(x.shape[1], len(self.offsets))
+        groups = k.split(x, (share,) * (len(self.offsets) - 1) + (share + rest,), 1)
+        moved, size = [], x.shape[2:]
+        for group, offset in zip(groups, self.offsets, strict=True):
+            kept = k.get_item(group, _survivors(size, offset, sign))
+            moved.append(k.scatter(kept, _survivors(size, offset, -sign), group.shape))
+        return k.concat(moved, 1)
+
+    def run(self, k: Kernels, x: Array) -> Array:
+        return self._move(k, x, 1)
+
+    def vjp(self, k: Kernels, gy: Array) -> Array:
+        return self._move(k, gy, -1)
+
+
+def shift(x: Any, ksize: Any = 3, dilate: Any = 1) -> Variable:
+    """Move each group of channels in its own direction, filling with zeros (Wu et al., 2017).
+
+    The channels of ``x`` (N, C, H, W) form ``kh * kw`` equal groups, one for each offset ``d`` in a
+    centred window of the odd size ``ksize``, and ``y[..., p] = x[..., p + d * dilate]``. The
+    offsets run backward from the bottom right, except that the centre trades places with the last.
+    Channels left over stay where they are.
+    """
+    channels = expect_float_image("shift", x, 2)[1]
+    ksize, dilate = (
+        per_axis("shift", "ksize", ksize, 2, 1),
+        per_axis("shift", "dilate", dilate, 2, 1),
+    )
+    if not all(n % 2 for n in ksize):
+        raise ValueError(f"shift: expected an odd ksize, got {ksize}")
+    if channels < math.prod(ksize):
+        raise invalid_type("shift", f"a channel for each offset in a {ksize} window", x)
+    steps = [[(n // 2 - i) * d for i in range(n)] for n, d in zip(ksize, dilate, strict=True)]
+    offsets: list[Shape] = list(itertools.product(*steps))
+    centre = len(offsets) // 2
+    offsets[centre], offsets[-1] = offsets[-1], offsets[centre]
+    return Shift(offsets)(x)

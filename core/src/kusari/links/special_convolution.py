@@ -1,0 +1,180 @@
+"""Convolution layers whose filters are per channel, per position, or deformed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari import functions
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable
+from kusari.chain import Chain
+from kusari.functions.patches import expect_image, make_window, per_axis
+from kusari.initializers import LeCunNormal, as_initializer
+from kusari.link import Link
+from kusari.links.convolution import Convolution2D, FilterBank
+
+__all__ = ["DeformableConvolution2D", "DepthwiseConvolution2D", "LocalConvolution2D"]
+
+
+class LazyBiasFilters(Link):
+    """A ``W`` and a ``b`` whose shapes both depend on the input."""
+
+    def __init__(
+        self, ksize: Any, stride: Any, nobias: bool, initialW: Any, initial_bias: Any
+    ) -> None:
+        super().__init__()
+        self.ksize, self.nobias = ksize, nobias
+        self.stride = per_axis(type(self).__name__, "stride", stride, 2, 1)
+        with self.init_scope():
+            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            bias = as_initializer(0 if initial_bias is None else initial_bias)
+            self.b = None if nobias else Parameter(bias)
+
+
+class DepthwiseConvolution2D(LazyBiasFilters):
+    """``functions.depthwise_convolution_2d`` with ``channel_multiplier`` filters for each channel.
+
+    The other arguments are those of :class:`Convolution2D`.
+
+    Attributes:
+        W: (channel_multiplier, in_channels, kh, kw)
+        b: (in_channels * channel_multiplier,), or ``None``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        channel_multiplier: int,
+        ksize: Any,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        super().__init__(ksize, stride, nobias, initialW, initial_bias)
+        self.pad = per_axis(type(self).__name__, "pad", pad, 2, 0)
+        self.channel_multiplier = channel_multiplier
+        if in_channels is not None:
+            self._initialize_params(in_channels)
+
+    def _initialize_params(self, in_channels: int) -> None:
+        ksize = per_axis(type(self).__name__, "ksize", self.ksize, 2, 1)
+        self.W.initialize((self.channel_multiplier, in_channels, *ksize))
+        if self.b is not None:
+            self.b.initialize(in_channels * self.channel_multiplier)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, H, W)."""
+        if not self.W.is_initialized:
+            self._initialize_params(expect_image(type(self).__name__, x, 2)[1])
+        return functions.depthwise_convolution_2d(x, self.W, self.b, self.stride, self.pad)
+
+
+class LocalConvolution2D(LazyBiasFilters):
+    """``functions.local_convolution_2d`` with its filters, for images of the size ``in_size``.
+
+    If ``in_channels`` or ``in_size`` is ``None``, both are taken from the first call. The other
+    arguments are those of :class:`Convolution2D`.
+
+    Attributes:
+        W: (out_channels, out_h, out_w, in_channels, kh, kw)
+        b: (out_channels, out_h, out_w), or ``None``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        in_size: Any = None,
+        ksize: Any = None,
+        stride: Any = 1,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        per_axis(type(self).__name__, "ksize", ksize, 2, 1)
+        super().__init__(ksize, stride, nobias, initialW, initial_bias)
+        self.out_channels = out_channels
+        if in_channels is not None and in_size is not None:
+            self._initialize_params(in_channels, in_size)
+
+    def _initialize_params(self, in_channels: int, in_size: Any) -> None:
+        name = type(self).__name__
+        size = per_axis(name, "in_size", in_size, 2, 1)
+        window = make_window(name, size, self.ksize, self.stride, 0)
+        outputs = (self.out_channels, *window.output_size(size))
+        self.W.initialize((*outputs, in_channels, *window.ksize))
+        if self.b is not None:
+            self.b.initialize(outputs)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, *in_size)."""
+        if not self.W.is_initialized:
+            shape = expect_image(type(self).__name__, x, 2)
+            self._initialize_params(shape[1], shape[2:])
+        return functions.local_convolution_2d(x, self.W, self.b, self.stride)
+
+
+class DeformableConvolution2DSampler(FilterBank):
+    """``functions.deformable_convolution_2d_sampler`` with its filters."""
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        ksize: Any,
+        stride: Any = 1,
+        pad: Any = 0,
+        nobias: bool = False,
+        initialW: Any = None,
+        initial_bias: Any = None,
+    ) -> None:
+        sizes = in_channels, out_channels, ksize
+        super().__init__(2, *sizes, stride, pad, nobias, initialW, initial_bias, 1, 1)
+
+    def forward(self, x: Any, offset: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, H, W) with taps moved by ``offset``."""
+        if not self.W.is_initialized:
+            self._fit(x)
+        return functions.deformable_convolution_2d_sampler(
+            x, offset, self.W, self.b, self.stride, self.pad
+        )
+
+
+class DeformableConvolution2D(Chain):
+    """A convolution whose taps are moved by offsets that another convolution predicts.
+
+    The arguments are those of :class:`Convolution2D`; the ones that begin with ``offset_`` and
+    ``deform_`` go to one of the two.
+
+    Attributes:
+        offset_conv: The :class:`Convolution2D` that gives the ``2 * kh * kw`` offsets.
+        deform_conv: Holds ``W`` and ``b`` for ``functions.deformable_convolution_2d_sampler``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        out_channels: int,
+        ksize: Any,
+        stride: Any = 1,
+        pad: Any = 0,
+        offset_nobias: bool = False,
+        offset_initialW: Any = None,
+        offset_initial_bias: Any = None,
+        deform_nobias: bool = False,
+        deform_initialW: Any = None,
+        deform_initial_bias: Any = None,
+    ) -> None:
+        super().__init__()
+        height, width = per_axis(type(self).__name__, "ksize", ksize, 2, 1)
+        offset = ksize, stride, pad, offset_nobias, offset_initialW, offset_initial_bias
+        deform = ksize, stride, pad, deform_nobias, deform_initialW, deform_initial_bias
+        with self.init_scope():
+            self.offset_conv = Convolution2D(in_channels, 2 * height * width, *offset)
+            self.deform_conv = DeformableConvolution2DSampler(in_channels, out_channels, *deform)
+
+    def forward(self, x: Any) -> Variable:
+        """Filter an ``x`` of the shape (N, in_channels, H, W)."""
+        return self.deform_conv(x, self.offset_conv(x))
