@@ -82,3 +82,16 @@ def test_cached_property_keeps_a_value_for_each_backprop_mode():
         assert model.y is model.y and model.y.creator is None
     assert model.y is model.y and model.y.creator is not None
     assert Model().y is not model.y
+
+
+def test_keyword_arguments():
+    def f(**kwargs):
+        return utils.argument.parse_kwargs(kwargs, ("a", 1), ("b", 2), old="old is gone")
+
+    assert f(b=3) == (1, 3)
+    with pytest.raises(TypeError, match=r"^f\(\).*'c'"):
+        f(c=0)
+    with pytest.raises(ValueError, match="old is gone"):
+        f(old=0)
+    with pytest.raises(TypeError, match=r"test_keyword_arguments.*'c'"):
+        utils.argument.assert_kwargs_empty({"c": 0})

@@ -18,7 +18,7 @@ def test_two_variables(backend, op, shapes):
 
 
 @pytest.mark.parametrize("op", OPERATORS)
-@pytest.mark.parametrize("number", [3, 1.5, numpy.float64(0.5)])
+@pytest.mark.parametrize("number", [2, 3, 1.5, numpy.float64(0.5)])
 def test_number_on_either_side(backend, op, number):
     def both(x):
         return op(x, number), op(number, x)
@@ -35,17 +35,25 @@ def test_floor_division_and_negation(backend):
 
 def test_add_takes_many_operands(backend):
     check(backend, F.add, lambda *xs: sum(xs), uniform(3), uniform(2, 3), uniform(1))
+    assert_close(F.add(numpy.ones(2)), [1, 1])
 
 
 def test_array_operand_takes_the_dtype_of_the_variable(backend):
     x, array = kusari.Variable(backend.get_array(numpy.ones(2, "f"))), backend.get_array(uniform(2))
     assert (x * array).dtype == (array * x).dtype == numpy.float32
+    assert (x @ array).dtype == (array @ x).dtype == numpy.float32
 
 
 def test_constant_powers_have_zero_gradient_at_zero(backend):
     x, zero = (kusari.Variable(backend.get_array(numpy.zeros(1, "f"))) for _ in range(2))
     for y in (x**0, x**zero, 0**x):
         assert_close(kusari.grad([y], [x])[0], [0.0])
+
+
+def test_vanishing_powers_have_zero_gradient(backend):
+    exponent = kusari.Variable(backend.get_array(numpy.array([2.0, -2])))
+    y = backend.get_array(numpy.array([0, numpy.inf])) ** exponent
+    assert_close(kusari.grad([F.sum(y)], [exponent])[0], [0, 0])
 
 
 def test_integers_are_never_truncated(backend):

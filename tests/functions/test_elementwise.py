@@ -87,9 +87,9 @@ def test_fmod_gradient_uses_the_exact_quotient(backend):
     assert gradient(backend, F.fmod, 1.0, 0.1, dtype="d") == [1, -9]  # though 1.0 / 0.1 == 10
 
 
-def test_arctan2_gradient_at_the_origin_and_near_it(backend):
-    ga, gb = gradient(backend, F.arctan2, [0, 1e-30, 1e30], [0, 1e-30, 1e30])
-    numpy.testing.assert_allclose([ga, -gb], [[0, 5e29, 5e-31]] * 2, 1e-6)
+def test_arctan2_gradient_from_the_origin_to_infinity(backend):
+    ga, gb = gradient(backend, F.arctan2, *[[0, 1e-30, 1e30, math.inf]] * 2)
+    numpy.testing.assert_allclose([ga, -gb], [[0, 5e29, 5e-31, 0]] * 2, 1e-6)
 
 
 def test_small_float16_inputs_have_finite_gradients(backend):

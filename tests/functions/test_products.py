@@ -14,6 +14,17 @@ def test_matmul(backend, a, b):
     check(backend, F.matmul, numpy.matmul, uniform(*a), uniform(*b))
 
 
+@pytest.mark.parametrize(
+    ("a", "b"), [((2, 5, 3, 3), (3, 3)), ((3, 3), (2, 3, 3)), ((0, 3, 3), (3, 3))]
+)
+@pytest.mark.parametrize("flags", [(False, False), (True, False), (False, True)])
+def test_one_matrix_beside_a_stack(backend, a, b, flags):
+    def reference(a, b):
+        return (a.mT if flags[0] else a) @ (b.mT if flags[1] else b)
+
+    check(backend, lambda a, b: F.matmul(a, b, *flags), reference, uniform(*a), uniform(*b))
+
+
 def test_matmul_of_transposes(backend):
     a, b = uniform(5, 3, 2), uniform(4, 3)
     check(backend, lambda a, b: F.matmul(a, b, True, True), lambda a, b: a.mT @ b.T, a, b)

@@ -94,6 +94,9 @@ def test_cast(backend):
     assert gx.dtype == "f"
     assert_close(gx, [3, -5])
     assert kusari.grad([F.sum(F.cast(F.cast(x, "i"), "f"))], [x]) == [None]
+    same = F.cast(x, "f")
+    assert same.array is x.array
+    assert_close(kusari.grad([F.sum(same + x)], [same])[0], [1, 1])
 
 
 def test_copy_sends_the_gradient_back(backend):

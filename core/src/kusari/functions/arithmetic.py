@@ -119,8 +119,8 @@ class Pow(Binary):
         if self.needs_grad[0]:  # a ** 0 is constant, also at a = 0
             base = k.where(k.where(at_zero, k.equal(b, 0), False), 1, a)
             ga = k.mul(k.mul(gy, b), k.pow(base, k.sub(b, 1)))
-        if self.needs_grad[1]:  # 0 ** b is constant too
-            gb = k.mul(k.mul(gy, y), k.log(k.where(at_zero, 1, a)))
+        if self.needs_grad[1]:  # 0 ** b is constant too, and so is inf ** b where that is 0
+            gb = k.mul(k.mul(gy, y), k.log(k.where(k.where(at_zero, True, k.equal(y, 0)), 1, a)))
         return ga, gb
 
 
@@ -235,7 +235,7 @@ class PowConstant(WithConstant):
     def vjp(self, k: Kernels, gy: Array) -> Array:
         (x,) = self.retained_inputs(k)
         exponent = self.value - 1 if self.value else 0  # x ** 0 is constant, also at x = 0
-        return k.mul(gy, k.mul(k.pow(x, exponent), self.value))
+        return k.mul(gy, k.mul(x if exponent == 1 else k.pow(x, exponent), self.value))
 
 
 class PowFromConstant(WithConstant):
@@ -253,6 +253,7 @@ class PowFromConstant(WithConstant):
 
 
 class Neg(Op):
+    label = "__neg__"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -262,7 +263,7 @@ class Neg(Op):
         return k.neg(gy)
 
 
-def _like(variable: Variable, other: Any, symbol: str) -> Any:
+def like_variable(variable: Variable, other: Any, symbol: str) -> Any:
     """The operand beside a Variable: a Python number, or an array of the Variable's dtype."""
     if isinstance(other, numpy.generic):
         other = other.item()
@@ -301,11 +302,11 @@ def _operator(
 ) -> None:
     def apply(a: Any, b: Any) -> Variable:
         if not isinstance(b, Variable):
-            b = _like(a, b, both.symbol)
+            b = like_variable(a, b, both.symbol)
             if isinstance(b, (int, float)):
                 return number_second(b)(a) if number_second else both()(*as_operands(name, a, b))
         elif not isinstance(a, Variable):
-            a = _like(b, a, both.symbol)
+            a = like_variable(b, a, both.symbol)
             if isinstance(a, (int, float)):
                 return number_first(a)(b) if number_first else both()(*as_operands(name, a, b))
         return both().apply((a, b))[0]
@@ -323,9 +324,9 @@ late.neg = graph_kernel("neg")(lambda x: Neg()(x))
 
 
 def add(*xs: Any) -> Variable:
-    """The sum of two or more operands, which broadcast. All but the first may be numbers."""
-    if len(xs) < 2:
-        raise TypeError(f"add: expected two or more operands, got {len(xs)}")
+    """The sum of one or more operands, which broadcast. All but the first may be numbers."""
+    if not xs:
+        raise TypeError("add: expected at least one operand, got none")
     total = as_variable(xs[0])
     for x in xs[1:]:
         total = total + x

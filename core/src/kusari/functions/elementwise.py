@@ -39,6 +39,10 @@ class Unary(Op):
     #: Whether ``slope`` gives the reciprocal of the derivative, which itself may overflow.
     divides = False
 
+    @property
+    def label(self) -> str:
+        return type(self).__name__.lower()
+
     def value(self, k: Kernels, x: Array) -> Array:
         """The function; by default the kernel named ``kernel``."""
         return getattr(k, self.kernel)(x)
@@ -58,7 +62,7 @@ class Unary(Op):
 
 
 class Absolute(Unary):
-    kernel = "abs"
+    kernel, label = "abs", "|_|"
 
     def slope(self, k: Kernels, x: Array) -> Array:
         return k.sign(x)

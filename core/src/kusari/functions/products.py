@@ -11,6 +11,7 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
+from kusari.functions.arithmetic import as_operands, like_variable
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
 from kusari.kernels.compose import cast, swap_last
@@ -18,6 +19,11 @@ from kusari.shapes import broadcast_shapes
 from kusari.types import Array
 
 __all__ = ["batch_matmul", "linear", "matmul"]
+
+
+def _piled(k: Kernels, stack: Array) -> Array:
+    """The rows of all matrices of a stack, as one matrix."""
+    return k.reshape(stack, (math.prod(stack.shape[:-1]), stack.shape[-1]))
 
 
 class MatMul(Op):
@@ -37,10 +43,8 @@ class MatMul(Op):
         self.expect_float(a)
         self.expect_float(b)
         left, right = self._factors(k, a, b)
-        if (
-            left.shape[-1] != right.shape[-2]
-            or broadcast_shapes(a.shape[:-2], b.shape[:-2]) is None
-        ):
+        stacks = a.shape[:-2], b.shape[:-2]
+        if left.shape[-1] != right.shape[-2] or (all(stacks) and broadcast_shapes(*stacks) is None):
             raise self.invalid("equal inner lengths and leading axes that broadcast", left, right)
         self.retain_inputs((0, 1))
         return k.matmul(left, right)
@@ -52,6 +56,8 @@ class MatMul(Op):
         def gradient(of: Array, transposed: bool, first: Array, second: Array) -> Array:
             if transposed:
                 first, second = swap_last(k, second), swap_last(k, first)
+            if of.ndim == 2 < first.ndim:  # one product for the whole stack, not one for each
+                first, second = swap_last(k, _piled(k, swap_last(k, first))), _piled(k, second)
             return cast(k, k.sum_to(k.matmul(first, second), of.shape), of.dtype)
 
         return (
@@ -77,7 +83,16 @@ def matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Variab
     return reshape(y, y.shape[:-2] + y.shape[-2:][row : 2 - column])
 
 
-late.matmul = matmul
+def _operator(a: Any, b: Any) -> Variable:
+    """``a @ b``. As with the other operators, an array takes the dtype of the Variable."""
+    if not isinstance(b, Variable):
+        b = like_variable(a, b, "@")
+    elif not isinstance(a, Variable):
+        a = like_variable(b, a, "@")
+    return matmul(*as_operands("@", a, b))
+
+
+late.matmul = _operator
 
 
 def batch_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> Variable:

@@ -16,7 +16,7 @@ from kusari.kernels import Kernels
 from kusari.shapes import as_ints, broadcast_shapes, normalize_axis
 from kusari.types import Array, Axes, Shape
 
-__all__ = ["broadcast", "broadcast_to", "cast", "reshape", "transpose"]
+__all__ = ["broadcast", "broadcast_to", "reshape", "transpose"]
 
 
 class Reshape(Op):
@@ -108,7 +108,7 @@ class Cast(Op):
 
 
 def cast(x: Any, typ: Any) -> Variable:
-    """``x`` in the dtype ``typ``. Gradients flow between floating-point dtypes only."""
+    """For compositions: ``functions.cast``, but without a node where there is nothing to do."""
     return as_variable(x) if x.dtype == typ else Cast(typ)(x)
 
 

@@ -145,7 +145,7 @@ def ndtri(x: Any) -> Variable:
 
 
 class LogNdtr(Unary):
-    kernel = "log_ndtr"
+    kernel = label = "log_ndtr"
 
     def slope(self, k: Kernels, x: Array) -> Array:
         negative = k.less(x, 0)

@@ -1,17 +1,18 @@
-"""Functions that pass values on unchanged, on their device or to another."""
+"""Functions that pass values on: as they are, in another dtype, or on another device."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from kusari.autograd.op import Op
-from kusari.autograd.variable import Variable
+from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.device import Device
 from kusari.devices.registry import get_device
+from kusari.functions.shape import Cast
 from kusari.kernels import Kernels
 from kusari.types import Array
 
-__all__ = ["copy", "identity"]
+__all__ = ["cast", "copy", "identity"]
 
 
 class Identity(Op):
@@ -26,6 +27,14 @@ def identity(*inputs: Any) -> Any:
     """New Variables that hold the arrays of ``inputs``: one, or a tuple of several."""
     outputs = Identity().apply(inputs)
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def cast(x: Any, typ: Any) -> Variable:
+    """``x`` in the dtype ``typ``. Gradients flow between floating-point dtypes only."""
+    x = as_variable(x)
+    if x.dtype != typ:
+        return Cast(typ)(x)
+    return Identity()(x) if x.requires_grad else x  # the result has a gradient of its own
 
 
 class Copy(Op):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from kusari.autograd.graph_kernels import graph_kernel
@@ -107,10 +108,10 @@ class Arctan2(FloatBinary):
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
         a, b = (widen(k, each) for each in self.retained_inputs(k))
         size = k.add(k.abs(a), k.abs(b))  # scaling by it keeps the squares in range
-        origin = k.equal(size, 0)
-        size = k.where(origin, 1, size)
-        a, b = k.div(a, size), k.div(b, size)
-        norm = k.where(origin, 1, k.mul(k.add(k.mul(a, a), k.mul(b, b)), size))
+        flat = k.where(k.equal(size, 0), True, k.equal(size, math.inf))
+        size = k.where(flat, 1, size)
+        a, b = (k.where(flat, 0, k.div(each, size)) for each in (a, b))
+        norm = k.where(flat, 1, k.mul(k.add(k.mul(a, a), k.mul(b, b)), size))
         share = k.div(widen(k, gy), norm)
         return cast(k, k.mul(share, b), gy.dtype), cast(k, k.neg(k.mul(share, a)), gy.dtype)
 

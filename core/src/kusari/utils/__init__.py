@@ -5,6 +5,7 @@ from typing import Any
 
 from kusari.utils import cache, type_check
 from kusari.utils import conv, conv_nd, type_check
+from kusari.utils import argument, cache, type_check
 from kusari.utils.arrays import force_array, force_type, size_of_shape, sum_to
 from kusari.utils.conv import get_conv_outsize, get_deconv_outsize
 from kusari.utils.files import tempdir
@@ -13,6 +14,7 @@ from kusari.utils.notices import experimental, nondeterministic
 
 __all__ = [
     "CooMatrix",
+    "argument",
     "cache",
     "enable_final",
     "experimental",
