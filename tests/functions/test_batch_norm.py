@@ -2,6 +2,8 @@ import itertools
 
 import numpy
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import FLOATS, assert_close, check, uniform
 
 import kusari
@@ -70,6 +72,27 @@ def test_running_statistics_in_any_dtypes(backend, shape, axis, axes):
         assert_close(y, normalized(axes, x, gamma, beta))
         assert_close(held[2], 0.75 * mean + 0.25 * x.mean(axes))
         assert_close(held[3], 0.75 * var + 0.25 * x.var(axes, ddof=1))
+
+
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(data=st.data(), shape=st.lists(st.integers(2, 4), min_size=1, max_size=5))
+def test_any_axes_strides_and_dtype(backend, data, shape):
+    axes = tuple(sorted(data.draw(st.sets(st.integers(0, len(shape) - 1), min_size=1))))
+    order, dtype = data.draw(st.permutations(range(len(shape)))), data.draw(st.sampled_from(FLOATS))
+    arrays = uniform(*shape), *parameters(shape, axes, 2)
+    stored, gamma, beta = (
+        backend.get_array(a.astype(dtype, order="C"))
+        for a in (arrays[0].transpose(order), *arrays[1:])
+    )
+    x = F.transpose(stored, numpy.argsort(order))
+    y = F.batch_normalization(x, gamma, beta, eps=0.01, axis=axes)
+    assert_close(y, normalized(axes, *arrays, eps=0.01))
 
 
 def test_usual_layout_is_one_operation_that_keeps_channels_last():

@@ -56,6 +56,18 @@ def test_dropout_keeps_its_mask_and_the_stream_goes_on(backend):
     numpy.testing.assert_array_equal(draws[1:], [draws[0]] * 2)
 
 
+def test_function_without_arguments(backend):
+    x = kusari.Variable(backend.get_array(numpy.ones(60, "f")))
+    y = F.forget(lambda: F.dropout(x))
+    F.dropout(x)
+    state = backend.device.random_state()
+    F.sum(y).backward()
+    following = to_host(F.dropout(x).array)
+    backend.device.set_random_state(state)
+    assert_close(F.dropout(x), following)
+    assert_close(x.grad, to_host(y.array))
+
+
 def test_own_draws_from_numpy_repeat():
     x = kusari.Variable(numpy.ones(5))
     y = F.forget(lambda x: x * numpy.random.rand(5), x)

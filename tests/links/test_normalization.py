@@ -13,7 +13,7 @@ LINKS = {
     "plain batch": lambda: L.BatchNormalization(4, use_gamma=False, use_beta=False),
     "renormalization": lambda: L.BatchRenormalization(4),
     "decorrelated": lambda: L.DecorrelatedBatchNormalization(4, 4),
-    "layer": L.LayerNormalization,
+    "layer": lambda: L.LayerNormalization(5),
     "rms": L.RMSNormalization,
     "group": lambda: L.GroupNormalization(2),
 }
@@ -87,6 +87,14 @@ def test_decorrelated_is_unchanged_by_a_failed_load(tmp_path):
     with pytest.raises(ValueError, match="avg_projection"):
         serializers.load_npz(tmp_path / "bad.npz", link)
     assert_close(link.avg_mean, numpy.zeros((3, 2)))
+
+
+def test_layer_normalization_infers_its_size_from_two_axes_only():
+    link = L.LayerNormalization()
+    with pytest.raises(kusari.errors.InvalidType, match="as an argument"):
+        link(numpy.ones((2, 3, 4), "f"))
+    link(numpy.ones((2, 4), "f"))
+    assert link.gamma.shape == link.beta.shape == (4,)
 
 
 def test_bad_arguments():

@@ -63,8 +63,8 @@ class Recording:
         return _using(note)
 
     @contextlib.contextmanager
-    def replay(self) -> Iterator[None]:
-        """The block of a recomputation. The generators continue afterwards as if it had not run."""
+    def replay(self, home: Device) -> Iterator[None]:
+        """The block of a recomputation on ``home``, which leaves the generators as they were."""
         values = iter(self._values)
 
         def recall(compute: Callable[[], Any]) -> Any:
@@ -76,7 +76,7 @@ class Recording:
             return value
 
         with contextlib.ExitStack() as stack:
-            for device in self._random:
+            for device in {home, *self._random}:
                 stack.callback(device.set_random_state, device.random_state())
             for device, state in self._random.items():
                 device.set_random_state(state)

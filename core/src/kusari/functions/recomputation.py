@@ -87,7 +87,7 @@ class Forget(Op):
     def vjp(self, k: Kernels, *gys: Array) -> tuple[Array, ...]:
         inputs = {x.node: x for x in self.get_retained_inputs()}
         arguments = [inputs[x] if isinstance(x, VariableNode) else x for x in self.arguments]
-        with self.recording.replay():
+        with self.recording.replay(self._device):
             outputs = _call(self.func, arguments)
         sweep, found = Sweep(k.builds_graph), {}
 

@@ -26,17 +26,13 @@ class _Normalization(Link):
         for param in self.params():
             param.initialize(size)
 
-    def _initialize_from(self, x: Any, axis: int, ndim: int) -> None:
-        if x.ndim < ndim:
-            raise invalid_type(type(self).__name__, f"x of at least {ndim} axes", x)
-        self._initialize_params(x.shape[axis])
-
 
 class LayerNormalization(_Normalization):
     """``functions.layer_normalization`` with its parameters.
 
     Args:
-        size: The length of the last axis, or ``None`` to take it from the first call.
+        size: The length of the last axis, or ``None`` to take it from a first input of two axes.
+            As in Chainer, it is not inferred from more, where the last may be an image's width.
         eps: Added to the variance.
         initial_gamma: An initializer, number or array; by default 1.
         initial_beta: Likewise; by default 0.
@@ -64,7 +60,10 @@ class LayerNormalization(_Normalization):
     def forward(self, x: Any) -> Variable:
         """Normalize ``x`` (N, ..., size)."""
         if not self.gamma.is_initialized:
-            self._initialize_from(x, -1, 2)
+            if x.ndim != 2:
+                expected = "x (N, size), or for more axes the size of the last as an argument"
+                raise invalid_type(type(self).__name__, expected, x)
+            self._initialize_params(x.shape[1])
         return functions.layer_normalization(x, self.gamma, self.beta, self.eps)
 
 
@@ -93,7 +92,9 @@ class RMSNormalization(_Normalization):
     def forward(self, x: Any) -> Variable:
         """Normalize ``x`` (..., size)."""
         if not self.gamma.is_initialized:
-            self._initialize_from(x, -1, 1)
+            if not x.ndim:
+                raise invalid_type(type(self).__name__, "x (..., size)", x)
+            self._initialize_params(x.shape[-1])
         return functions.rms_normalization(x, self.gamma, self.eps)
 
 

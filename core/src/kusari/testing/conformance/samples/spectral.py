@@ -12,8 +12,8 @@ from kusari.types import Array
 
 
 def _eigh(a: Array) -> tuple[Array, Array]:
-    values, vectors = numpy.linalg.eigh(a)
-    return values, vectors * numpy.sign(vectors[..., :1, :])
+    values, vectors = numpy.linalg.eigh(a.astype(numpy.float64))
+    return values.astype(a.dtype), (vectors * numpy.sign(vectors[..., :1, :])).astype(a.dtype)
 
 
 REFERENCES["eigh"] = _eigh
