@@ -10,7 +10,10 @@ from kusari.functions.bilinear_form import *
 from kusari.functions.cells import *
 from kusari.functions.contraction import *
 from kusari.functions.convolution import *
+from kusari.functions.covariance import *
+from kusari.functions.crf import *
 from kusari.functions.cross_entropy import *
+from kusari.functions.ctc import *
 from kusari.functions.cumulative import *
 from kusari.functions.elementwise import *
 from kusari.functions.embedding import *
@@ -20,6 +23,8 @@ from kusari.functions.indexing import *
 from kusari.functions.joining import *
 from kusari.functions.linalg import *
 from kusari.functions.local_convolution import *
+from kusari.functions.likelihoods import *
+from kusari.functions.margins import *
 from kusari.functions.metrics import *
 from kusari.functions.padding import *
 from kusari.functions.patches import *
@@ -35,6 +40,7 @@ from kusari.functions.regions import *
 from kusari.functions.regression import *
 from kusari.functions.resize import *
 from kusari.functions.rounding import *
+from kusari.functions.sampled import *
 from kusari.functions.sequences import *
 from kusari.functions.shape import *
 from kusari.functions.softmaxes import *

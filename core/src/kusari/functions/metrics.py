@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import numpy
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
+from kusari.functions._operands import expect_alike, expect_choice
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype, cast
+from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
 from kusari.types import Array
 
-__all__ = ["accuracy"]
+__all__ = [
+    "accuracy",
+    "binary_accuracy",
+    "classification_summary",
+    "f1_score",
+    "precision",
+    "r2_score",
+    "recall",
+]
 
 
 class Metric(Op):
@@ -68,3 +80,138 @@ def accuracy(y: Any, t: Any, ignore_label: int | None = None) -> Variable:
             ``softmax_cross_entropy`` ignores, is accepted and counts as a miss.
     """
     return Accuracy(ignore_label).measure(y, t)[0]
+
+
+class BinaryAccuracy(Metric):
+    def run(self, k: Kernels, y: Array, t: Array) -> Array:
+        self.expect_float(y)
+        if t.dtype.kind not in "iu" or t.shape != y.shape:
+            raise self.invalid("scores and integer labels of one shape", y, t)
+        k.check_indices(t, 0, 2, self.ignore, "binary_accuracy: the label")
+        labels, positive = k.reshape(t, (t.size,)), k.greater_equal(k.reshape(y, (y.size,)), 0)
+        return self.share(k, k.equal(positive, k.equal(labels, 1)), labels, y.dtype)
+
+
+def binary_accuracy(y: Any, t: Any) -> Variable:
+    """The share of positions where ``y >= 0`` agrees with the label; 0 if there are none.
+
+    ``t`` has the shape of ``y`` and holds 0, 1, or -1 for a position that does not count.
+    """
+    return BinaryAccuracy(-1).measure(y, t)[0]
+
+
+def _ratio(k: Kernels, part: Array, whole: Array) -> Array:
+    undefined = k.equal(whole, 0)
+    return k.where(undefined, math.nan, k.div(part, k.where(undefined, 1, whole)))
+
+
+class ClassificationSummary(Metric):
+    def __init__(self, label_num: int | None, beta: float, ignore: int | None) -> None:
+        super().__init__(ignore)
+        self.label_num, self.beta = label_num, float(beta)
+
+    def run(self, k: Kernels, y: Array, t: Array) -> tuple[Array, ...]:
+        best, labels = self.predictions(k, y, t)
+        classes = y.shape[1] if self.label_num is None else int(self.label_num)
+        k.check_indices(labels, 0, classes, self.ignore, "classification_summary: the label")
+        spare = max(classes, y.shape[1])  # the bin of the positions that do not count
+        labels = cast(k, labels, best.dtype)
+        ignored = k.equal(labels, spare if self.ignore is None else self.ignore)
+        best, labels = k.where(ignored, spare, best), k.where(ignored, spare, labels)
+        if self.label_num is None:
+            seen = k.concat((k.where(ignored, -1, labels), k.full((1,), -1, labels.dtype)), 0)
+            classes = self._device.to_host(k.max(seen, (0,))).item() + 1
+
+        def counts(bins: Array) -> Array:
+            totals = k.scatter(k.full(bins.shape, 1, INT32), (bins,), (spare + 1,))
+            return k.astype(k.get_item(totals, (slice(classes),)), numpy.dtype(numpy.float64))
+
+        hits, support = counts(k.where(k.equal(best, labels), labels, spare)), counts(labels)
+        p, r, weight = _ratio(k, hits, counts(best)), _ratio(k, hits, support), self.beta**2
+        f = _ratio(k, k.mul(k.mul(p, r), 1 + weight), k.add(k.mul(p, weight), r))
+        return p, r, f, k.astype(support, labels.dtype)
+
+
+def classification_summary(
+    y: Any, t: Any, label_num: int | None = None, beta: float = 1.0, ignore_label: int | None = -1
+) -> tuple[Variable, ...]:
+    """Each class's precision, recall, F score and support, as four vectors (label_num,).
+
+    Precision ``p`` is the share of a class's predictions that are right, and recall ``r`` the share
+    of its labels that are found. F is ``(1 + beta ** 2) * p * r / (beta ** 2 * p + r)``. These are
+    float64, and NaN for 0 / 0. Support is the int64 count of the class's labels.
+
+    Args:
+        y: Scores (N, C, ...).
+        t: Integer labels (N, ...).
+        label_num: The number of classes; by default, the greatest label that counts, plus 1.
+        beta: How many times more recall matters than precision.
+        ignore_label: A label whose positions do not count.
+    """
+    return ClassificationSummary(label_num, beta, ignore_label).measure(y, t)
+
+
+def precision(
+    y: Any, t: Any, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, ...]:
+    """The precision and the support of :func:`classification_summary`."""
+    p, _, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    return p, support
+
+
+def recall(
+    y: Any, t: Any, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, ...]:
+    """The recall and the support of :func:`classification_summary`."""
+    _, r, _, support = classification_summary(y, t, label_num, 1.0, ignore_label)
+    return r, support
+
+
+def f1_score(
+    y: Any, t: Any, label_num: int | None = None, ignore_label: int | None = -1
+) -> tuple[Variable, ...]:
+    """The F score for ``beta = 1``, and the support, of :func:`classification_summary`."""
+    return classification_summary(y, t, label_num, 1.0, ignore_label)[2:]
+
+
+class R2Score(Metric):
+    def __init__(self, averaged: bool) -> None:
+        self.averaged = averaged
+
+    def run(self, k: Kernels, pred: Array, true: Array, weight: Array = None) -> Array:
+        expect_alike("r2_score", pred, true)
+        if true.ndim == 0 or true.shape[0] == 0:
+            raise self.invalid("at least one sample", pred, true)
+        if weight is not None and weight.shape != true.shape[:1]:
+            raise self.invalid("one weight for each sample", true, weight)
+        target, column = widen(k, true), true.shape[:1] + (1,) * (true.ndim - 1)
+        weight = k.full(column, 1, target.dtype) if weight is None else weight
+        weight = k.reshape(cast(k, weight, target.dtype), column)
+
+        def mean(values: Array) -> Array:
+            return k.div(k.sum(k.mul(values, weight), (0,)), k.sum(weight, (0,)))
+
+        # Measured from the first sample, a constant target has a variance of exactly 0.
+        shifted = k.sub(target, k.get_item(target, (slice(1),)))
+        miss, spread = k.sub(widen(k, pred), target), k.sub(shifted, mean(shifted))
+        error, variance = mean(k.mul(miss, miss)), mean(k.mul(spread, spread))
+        scores = k.where(k.equal(variance, 0), 0, k.sub(1, _ratio(k, error, variance)))
+        if self.averaged:
+            return cast(k, k.reshape(k.mean(scores, tuple(range(true.ndim))), ()), true.dtype)
+        return cast(k, k.reshape(scores, true.shape[1:]), true.dtype)
+
+
+def r2_score(
+    pred: Any, true: Any, sample_weight: Any = None, multioutput: str = "uniform_average"
+) -> Variable:
+    """``1 - mean((pred - true) ** 2) / variance(true)`` over the samples; 0 for a constant target.
+
+    Args:
+        pred: Predictions (N, ...).
+        true: Targets of the same shape.
+        sample_weight: Weights (N,) for the mean and the variance.
+        multioutput: 'raw_values' for a score for each output, or 'uniform_average' for their mean.
+    """
+    expect_choice("r2_score", "multioutput", multioutput, "uniform_average", "raw_values")
+    inputs = (pred, true) if sample_weight is None else (pred, true, sample_weight)
+    return R2Score(multioutput == "uniform_average").measure(*inputs)[0]

@@ -8,14 +8,17 @@ from kusari.links.bilinear_form import *
 from kusari.links.classifier import *
 from kusari.links.convolution import *
 from kusari.links.convolution_blocks import *
+from kusari.links.crf import *
 from kusari.links.deconvolution import *
 from kusari.links.dense import *
 from kusari.links.embedding import *
 from kusari.links.example_norm import *
 from kusari.links.gru import *
+from kusari.links.hierarchical_softmax import *
 from kusari.links.linear import *
 from kusari.links.lstm import *
 from kusari.links.n_step import *
 from kusari.links.special_convolution import *
+from kusari.links.sampled import *
 from kusari.links.stateful import *
 from kusari.links.tree_lstm import *

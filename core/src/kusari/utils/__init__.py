@@ -40,3 +40,14 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(_HIGHER[name]), name)
 __all__ = ["force_array", "force_type", "size_of_shape", "sum_to", "tempdir", "type_check"]
 __all__ += ["conv", "conv_nd", "get_conv_outsize", "get_deconv_outsize"]
+from kusari.utils.walker_alias import WalkerAlias
+
+__all__ = [
+    "WalkerAlias",
+    "force_array",
+    "force_type",
+    "size_of_shape",
+    "sum_to",
+    "tempdir",
+    "type_check",
+]

@@ -1,0 +1,52 @@
+"""Penalties on features that vary together over a batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.autograd.variable import Variable
+from kusari.errors import invalid_type
+from kusari.functions import reduction
+from kusari.functions._operands import (
+    expect_alike,
+    expect_choice,
+    expect_floats,
+    kernels_for,
+    widened,
+)
+from kusari.functions.elementwise import where
+from kusari.functions.products import matmul
+from kusari.functions.shape import cast
+
+__all__ = ["cross_covariance", "decov"]
+
+
+def _centred(x: Any) -> Variable:
+    wide = widened(x)
+    return wide - reduction.mean(wide, 0)
+
+
+def _penalty(matrix: Variable, reduce: str, dtype: Any) -> Variable:
+    return cast(matrix if reduce == "no" else reduction.sum(matrix * matrix) / 2, dtype)
+
+
+def cross_covariance(y: Any, z: Any, reduce: str = "half_squared_sum") -> Variable:
+    """The covariances ``(y - mean(y)).T @ (z - mean(z)) / N`` of ``y`` (N, J) and ``z`` (N, K).
+
+    ``reduce`` is 'half_squared_sum' for half the sum of their squares, or 'no' for the matrix.
+    """
+    expect_choice("cross_covariance", "reduce", reduce, "half_squared_sum", "no")
+    expect_floats("cross_covariance", y, z)
+    if y.ndim != 2 or z.ndim != 2 or y.shape[0] != z.shape[0]:
+        raise invalid_type("cross_covariance", "y (N, J) and z (N, K)", y, z)
+    return _penalty(matmul(_centred(y), _centred(z), transa=True) / y.shape[0], reduce, y.dtype)
+
+
+def decov(h: Any, reduce: str = "half_squared_sum") -> Variable:
+    """:func:`cross_covariance` of ``h`` (N, K) with itself, with zeros on the diagonal."""
+    expect_choice("decov", "reduce", reduce, "half_squared_sum", "no")
+    expect_alike("decov", h, ndim=2)
+    (batch, width), k, centred = h.shape, kernels_for(h), _centred(h)
+    diagonal = k.equal(k.arange(width), k.reshape(k.arange(width), (width, 1)))
+    matrix = where(diagonal, 0.0, matmul(centred, centred, transa=True) / batch)
+    return _penalty(matrix, reduce, h.dtype)
