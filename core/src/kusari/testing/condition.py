@@ -42,7 +42,8 @@ def repeat_with_success_at_least(times: int, min_success: int) -> Callable[[Test
             pytest = sys.modules.get("pytest")  # its outcomes do not derive from Exception
             skips: Any = (unittest.SkipTest, pytest.skip.Exception if pytest else unittest.SkipTest)
             failures: Any = (Exception, pytest.fail.Exception if pytest else Exception)
-            passed, errors = 0, []
+            errors: list[BaseException] = []
+            passed = 0
             while passed < min_success and len(errors) <= times - min_success:
                 try:
                     with _fresh(self) if passed or errors else contextlib.nullcontext(self) as case:

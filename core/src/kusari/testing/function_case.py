@@ -64,8 +64,8 @@ class FunctionTestCase(Case):
 
         def attempt(options: dict[str, Any]) -> None:
             inputs, expected = self._draw()
-            arrays = map(self._send, (inputs, self._grad_outputs(expected)))
-            gradient_check.check_backward(self._apply, *arrays, **options)
+            xs, gys = map(self._send, (inputs, self._grad_outputs(expected)))
+            gradient_check.check_backward(self._apply, xs, gys, **options)
 
         self._check_gradients("backward", attempt)
 
@@ -78,7 +78,7 @@ class FunctionTestCase(Case):
             gys = self._grad_outputs(expected)
             ggxs = self.generate_grad_grad_inputs(inputs)
             ggxs = expect_arrays("generate_grad_grad_inputs", ggxs)
-            arrays = map(self._send, (inputs, gys, ggxs))
-            gradient_check.check_double_backward(self._apply, *arrays, **options)
+            xs, gys, ggxs = map(self._send, (inputs, gys, ggxs))
+            gradient_check.check_double_backward(self._apply, xs, gys, ggxs, **options)
 
         self._check_gradients("double_backward", attempt)

@@ -63,13 +63,12 @@ def parameterize_pytest(
 def product(parameter: Mapping[str, Iterable[Any]] | Sequence[Iterable[Params]]) -> list[Params]:
     """One dict for each way to pick a value for every key.
 
-    A list of lists of dicts is combined as by :func:`product_dict`.
+    A key such as ``'a,b'`` takes pairs. A list of lists of dicts goes to :func:`product_dict`.
     """
     if not isinstance(parameter, Mapping):
         return product_dict(*parameter)
-    names = sorted(parameter)
-    rows = itertools.product(*(parameter[name] for name in names))
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    axes = (from_pytest_parameterize(names, parameter[names]) for names in sorted(parameter))
+    return product_dict(*axes)
 
 
 def product_dict(*parameters: Iterable[Mapping[str, Any]]) -> list[Params]:

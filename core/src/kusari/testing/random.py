@@ -44,7 +44,7 @@ def _original(cls: type, name: str) -> Callable[[Any, Any], None]:
     own = vars(cls).get(name)
 
     def call(self: Any, test: Any) -> None:
-        method = own.__get__(self) if own else getattr(super(cls, self), name, None)  # type: ignore[arg-type]
+        method = own.__get__(self) if own else getattr(super(cls, self), name, None)
         if method is not None:
             method(*([test] if test and inspect.signature(method).parameters else []))
 
