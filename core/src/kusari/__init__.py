@@ -23,10 +23,18 @@ from kusari.autograd.function import Function, FunctionAdapter
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.hooks import FunctionHook, get_function_hooks
 from kusari.autograd.parameter import Parameter
-from kusari.autograd.variable import Variable, as_array, as_variable
-from kusari.backend import get_device, is_arrays_compatible, seed, using_device
+from kusari.autograd.variable import Variable, as_array, as_variable, from_dlpack
+from kusari.backend import (
+    get_array_types,
+    get_cpu_array_types,
+    get_device,
+    is_arrays_compatible,
+    seed,
+    using_device,
+)
 from kusari.chain import Chain, ChainList
 from kusari.configuration import (
+    DebugMode,
     config,
     force_backprop_mode,
     get_dtype,

@@ -11,9 +11,15 @@ import numpy
 from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
-from kusari.devices.registry import device_of, get_device, host_device, is_array, to_host
+from kusari.devices.registry import (
+    device_of,
+    get_device,
+    host_device,
+    is_array,
+    to_host,
+    usable_devices,
+)
 from kusari.errors import invalid_type
-from kusari.plugins.loader import plugins
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array
 
@@ -21,6 +27,8 @@ __all__ = [
     "Device",
     "copyto",
     "get_array_module",
+    "get_array_types",
+    "get_cpu_array_types",
     "get_device",
     "get_device_from_array",
     "is_arrays_compatible",
@@ -54,10 +62,24 @@ def is_arrays_compatible(arrays: Any) -> bool:
     return len({device.memory for device in _devices(arrays)}) <= 1
 
 
-@contextlib.contextmanager
-def using_device(device_spec: Any) -> Iterator[Device]:
+def get_array_types() -> tuple[type, ...]:
+    """The array classes of all devices that work."""
+    return tuple(dict.fromkeys(device.array_type for device in usable_devices()))
+
+
+def get_cpu_array_types() -> tuple[type, ...]:
+    """The array classes that ``forward_cpu`` can get."""
+    devices = (device for device in usable_devices() if device.kind == "cpu")
+    return tuple(dict.fromkeys(device.array_type for device in devices))
+
+
+def using_device(device_spec: Any) -> contextlib.AbstractContextManager[Device]:
     """Have a device's ``xp`` create its arrays on that device until the block ends."""
-    device = get_device(device_spec)
+    return _using(get_device(device_spec))
+
+
+@contextlib.contextmanager
+def _using(device: Device) -> Iterator[Device]:
     with device.create_context():
         yield device
 
@@ -80,6 +102,5 @@ def copyto(dst: Array, src: Array) -> None:
 def seed(value: int) -> None:
     """Seed ``numpy.random``, which initializers draw from, and every device that works."""
     numpy.random.seed(value)
-    for backend in plugins().backends.values():
-        for device in backend.usable_devices():
-            device.seed(value)
+    for device in usable_devices():
+        device.seed(value)

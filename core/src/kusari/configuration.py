@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TextIO
@@ -197,6 +198,12 @@ def is_debug() -> bool:
 def set_debug(debug: bool) -> None:
     """Turn debug mode on or off for this thread."""
     config.debug = debug
+
+
+def DebugMode(debug: bool) -> contextlib.AbstractContextManager[None]:
+    """The deprecated spelling of ``using_config('debug', debug)``."""
+    warnings.warn("DebugMode is deprecated; use using_config", DeprecationWarning, stacklevel=2)
+    return using_config("debug", debug)
 
 
 def get_dtype(dtype: Any = None, map_mixed16: Any = None) -> numpy.dtype[Any]:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
+from contextvars import ContextVar
 from typing import Any, Self
 
+from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
+from kusari.devices import first_party
 from kusari.devices.device import Device
 from kusari.devices.movable import Movable
-from kusari.devices.registry import get_device, host_device
+from kusari.devices.registry import get_device, gpu_device, host_device
 from kusari.types import Array
 
 
@@ -32,6 +36,17 @@ class DeviceResident(Movable):
 
     _device: Device | None = None  # the host, until it is moved
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        advice = "override device_resident_accept instead"
+        for name in ("to_device", *first_party.FINAL_SHORTHANDS):
+            if name in vars(cls):
+                raise TypeError(f"{cls.__name__}: a parent link would not call {name}; {advice}")
+        for name in first_party.OVERRIDABLE_SHORTHANDS:
+            if name in vars(cls):
+                message = f"{cls.__name__}: overriding {name} is deprecated; {advice}"
+                warnings.warn(message, DeprecationWarning, stacklevel=2)
+
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         """Show ``visitor`` all that it holds. An override calls the base method too."""
         visitor.visit_device_resident(self)
@@ -53,28 +68,58 @@ class DeviceResident(Movable):
 
     def to_device(self, device: Any) -> Self:
         """Move all that it holds to the device of that spec."""
-        self.device_resident_accept(_Mover(get_device(device), self))
+        _move(self, get_device(device), call_override=True)
+        return self
+
+    def _to_by_shorthand(self, method: str, device: Any) -> Self:
+        warnings.warn(f"{method} is deprecated; use to_device", DeprecationWarning, stacklevel=3)
+        _move(self, get_device(device), call_override=False)  # the caller may be the override
         return self
 
 
 class _Mover(DeviceResidentsVisitor):
-    """Also calls the ``to_gpu`` and ``to_cpu`` overrides of nested holders, which older code uses
-    to move its own state."""
+    """One move. It calls each holder's override of ``to_gpu`` and the like, once, and keeps
+    parameters that share an array together."""
 
-    def __init__(self, device: Device, root: DeviceResident) -> None:
-        self._device, self._root = device, root
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.greeted: dict[int, DeviceResident] = {}
+        self._first_twins: dict[int, tuple[object, Parameter]] = {}
 
     def visit_device_resident(self, device_resident: DeviceResident) -> None:
-        device_resident._device = device = self._device
-        name = f"to_{device.kind}"
-        if device_resident is self._root or (device.kind == "cpu" and device is not host_device()):
+        device_resident._device = device = self.device
+        name = first_party.shorthand_for(device)
+        if name is None or id(device_resident) in self.greeted:
             return
-        if getattr(type(device_resident), name) is not getattr(Movable, name):
+        self.greeted[id(device_resident)] = device_resident
+        if getattr(type(device_resident), name) is not getattr(DeviceResident, name):
+            number = device_resident._device_id  # which is what older code expects
+            gpu = number if number is not None and gpu_device().xp is device.xp else device
             with device.create_context():
-                getattr(device_resident, name)(*([device] if device.kind == "gpu" else []))
+                getattr(device_resident, name)(*([gpu] if device.kind == "gpu" else []))
 
     def visit_array(self, arr: Array) -> Array:
-        return self._device.send(arr)
+        return self.device.send(arr)
 
     def visit_variable(self, param: Variable) -> None:
-        param.to_device(self._device)
+        twins = getattr(param, "_twins", None)
+        param.to_device(self.device)
+        if isinstance(param, Parameter) and twins is not param._twins:
+            _, first = self._first_twins.setdefault(id(twins), (twins, param))
+            param._join(first)
+
+
+_running: ContextVar[_Mover | None] = ContextVar("mover", default=None)
+
+
+def _move(root: DeviceResident, device: Device, call_override: bool) -> None:
+    mover = _running.get()
+    if mover is None or mover.device is not device:  # else an override goes on with that move
+        mover = _Mover(device)
+    if not call_override:
+        mover.greeted[id(root)] = root
+    token = _running.set(mover)
+    try:
+        root.device_resident_accept(mover)
+    finally:
+        _running.reset(token)

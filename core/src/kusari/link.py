@@ -199,7 +199,7 @@ class Link(DeviceResident):
         """Set all gradients to zeros. Deprecated, because :meth:`cleargrads` is cheaper."""
         warnings.warn("zerograds is deprecated; use cleargrads", DeprecationWarning, stacklevel=2)
         for param in self.params():
-            param._fill_grad(0)
+            param.zerograd()
 
     def _update_rules(self) -> list[Any]:
         return [param.update_rule for param in self.params() if param.update_rule is not None]
@@ -231,18 +231,20 @@ class Link(DeviceResident):
             child.device_resident_accept(visitor)
 
     def copy(self, mode: str = "share") -> Self:
-        """A copy of the whole hierarchy, without a name.
+        """A copy of the whole hierarchy, without its name and gradients.
 
         Args:
-            mode: 'share' gives new parameters over the same arrays, with gradients of their own;
-                'copy' copies the arrays; 'init' draws them anew.
+            mode: 'share' gives new parameters over the same arrays, also those that are made
+                later; 'copy' copies the arrays; 'init' draws them anew.
         """
         if mode == "share":
             twin = self._share()
         elif mode in ("copy", "init"):
             twin = copy.deepcopy(self)
-            for param in twin.params(include_uninit=False) if mode == "init" else ():
-                param.initialize(param.shape)
+            for param in twin.params(include_uninit=False):
+                param.cleargrad()
+                if mode == "init":
+                    param.initialize(param.shape)
         else:
             raise ValueError(f"copy: expected the mode 'share', 'copy' or 'init', got {mode!r}")
         twin.name = None
@@ -263,6 +265,7 @@ class Link(DeviceResident):
 
     def copyparams(self, link: Link, copy_persistent: bool = True) -> None:
         """Take the values of a link of the same structure, which may be on another device."""
+        self._require_counterparts(link)
         own, other = vars(self), vars(link)
         for name in self._params:
             own[name].copydata(other[name])
@@ -276,6 +279,18 @@ class Link(DeviceResident):
         sources = dict(link._named_children())
         for name, child in self._named_children():
             child.copyparams(sources[name], copy_persistent)
+
+    def _require_counterparts(self, source: Link) -> None:
+        """Refuse a ``source`` that does not fit, before anything is overwritten."""
+        offered = dict(source.namedparams())
+        for path, param in self.namedparams():
+            if path not in offered:
+                raise ValueError(f"copyparams: {type(source).__name__} has no parameter {path}")
+            own, other = param.array, offered[path].array
+            if own is not None and other is not None and own.shape != other.shape:
+                raise ValueError(
+                    f"copyparams: expected the shape {own.shape} for {path}, got {other.shape}"
+                )
 
     def addgrads(self, link: Link) -> None:
         """Add the gradients of a link of the same structure, which may be on another device."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from kusari.autograd.engine import Sweep
+from kusari.autograd.engine import Sweep, refuse_stranded
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, as_array, check_gradient
@@ -18,6 +18,10 @@ from kusari.types import Array
 
 class MissingSeedGradient(RuntimeError, ValueError):
     """Backprop was to start from several elements, with no gradient to weigh them."""
+
+
+class _NotAVariable(TypeError, RuntimeError):
+    pass
 
 
 def _unit_gradient(y: Variable, loss_scale: float | None) -> Array:
@@ -39,8 +43,12 @@ def _accumulate_into_leaves(
 
     def retain(node: VariableNode, gy: Any) -> Any:
         y = node._variable()
-        if y is not None:
-            y._grad = gy = sweep.adopt(y._grad, y.device) if gy is None else gy
+        if y is None:
+            return gy
+        if gy is None:
+            return sweep.adopt(y._grad, y.device)
+        if as_array(gy) is not as_array(y._grad):
+            y._grad = sweep.copy(gy, y.device)
         return gy
 
     with using_config("enable_backprop", builds_graph):
@@ -49,17 +57,27 @@ def _accumulate_into_leaves(
         starts = [y.creator_node for y, _ in seeds if y.creator_node is not None]
         sweep.run(starts, None, retain if retain_grad else None)
         for node in sweep.pending:
+            if node._creator_node is not None:
+                refuse_stranded(node)
             leaf = node._variable()
             if leaf is not None:
                 if leaf._grad is not None:
                     sweep.add(node, sweep.adopt(leaf._grad, leaf._device), leaf._device)
                 leaf._grad, leaf._loss_scale = sweep.take(node, leaf._device), loss_scale
+    for y, _ in () if retain_grad else seeds:
+        if y._node is not None and y._node._creator_node is not None:
+            y._grad = None
 
 
 def _backward_from(
     y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
 ) -> None:
+    if y._array is None:
+        raise MissingSeedGradient("backward: the Variable has no array")
     if y._grad is None and y.size == 1:
+        if y.ndim:
+            message = f"backward from the shape {y.shape} with no grad is deprecated; use F.sum"
+            warnings.warn(message, DeprecationWarning, stacklevel=3)
         y._grad = _unit_gradient(y, loss_scale)
     if y.creator_node is None:
         return
@@ -77,6 +95,10 @@ late.backward = _backward_from
 def _check_lists(where: str, name: str, variables: Any, grads: Any) -> None:
     if not isinstance(variables, (tuple, list)):
         raise TypeError(f"{where}: expected a tuple or list of {name}, got {type(variables)}")
+    for index, each in enumerate(variables):
+        if not isinstance(each, Variable):
+            got = type(each).__name__
+            raise _NotAVariable(f"{where}: expected a Variable as {name}[{index}], got {got}")
     if grads is not None:
         if not isinstance(grads, (tuple, list)):
             raise TypeError(f"{where}: expected a tuple or list of grad_{name}, got {type(grads)}")
@@ -156,7 +178,8 @@ def grad(
         outputs: Where backprop starts.
         inputs: Leaves or intermediate Variables.
         grad_outputs: The outputs' gradients; ``None`` stands for ones.
-        grad_inputs: Added to the results.
+        grad_inputs: Gradients that the inputs have from elsewhere. They are added to the results,
+            and flow on to inputs further back.
         set_grad: Also store each result as its input's ``grad_var``.
         retain_grad: Store the gradient of every Variable on the way.
         enable_double_backprop: Record the computation, so that the results have a history.
@@ -172,18 +195,22 @@ def grad(
             if node in asked:
                 found[node] = gy
             if retain_grad and (y := node._variable()) is not None:
-                y._grad, y._loss_scale = gy, loss_scale
+                y._grad, y._loss_scale = sweep.copy(gy, y.device), loss_scale
         return gy
 
     with using_config("enable_backprop", enable_double_backprop):
+        seeded = list(outputs)
         for y, gy in zip(outputs, grad_outputs or [None] * len(outputs), strict=True):
             _seed(sweep, "grad", y, _unit_gradient(y, loss_scale) if gy is None else gy)
-        starts = [y.creator_node for y in outputs if y.creator_node is not None]
-        sweep.run(starts, _nodes_between(inputs, outputs), visit)
-        sweep.pending.update(found)
         for x, gx in zip(inputs, grad_inputs or (), strict=False):
             if gx is not None:
                 _seed(sweep, "grad", x, gx)
+                seeded.append(x)
+        starts = [y.creator_node for y in seeded if y.creator_node is not None]
+        sweep.run(starts, _nodes_between(inputs, seeded), visit)
+        for node in sweep.pending:
+            refuse_stranded(node)
+        sweep.pending.update(found)
         results = {
             node: sweep.take(node, x.device) for node, x in asked.items() if node in sweep.pending
         }

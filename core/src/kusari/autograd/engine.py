@@ -66,6 +66,10 @@ class Sweep:
         grad = self.pending[node]
         return grad if node in self._owned else self._kernels_of(device).copy(grad)
 
+    def copy(self, grad: Any, device: Device) -> Any:
+        """A gradient that is still on its way, in memory of its own."""
+        return self._kernels_of(device).copy(grad)
+
     def run(
         self,
         starts: Iterable[FunctionNode],
@@ -77,8 +81,8 @@ class Sweep:
         Args:
             starts: The creators of the nodes whose gradients were added beforehand.
             wanted: The nodes whose gradients are computed; by default all that require one.
-            visit: Called for each output. By default, its Variable's ``grad`` is used if no other
-                gradient arrived, and is cleared.
+            visit: Called for each output. By default, if no gradient arrived, its Variable's
+                ``grad`` is used up.
         """
         with using_config("enable_backprop", self.builds_graph):
             self._run(config._current.mode, starts, wanted, visit)
@@ -107,9 +111,8 @@ class Sweep:
                     gy = pending.pop(node, None)
                     if visit is not None:
                         gy = visit(node, gy)
-                    elif (y := node._variable()) is not None and y._grad is not None:
-                        gy = self.adopt(y._grad, y._device) if gy is None else gy
-                        y._grad = None
+                    elif gy is None and (y := node._variable()) is not None:
+                        gy, y._grad = self.adopt(y._grad, y._device), None
                     if gy is not None:
                         reached = True
                         owned.discard(node)
@@ -147,6 +150,24 @@ class Sweep:
             gxs = gx = None  # type: ignore[assignment]
 
 
+def _say_where(error: Exception, name: str, stack: traceback.StackSummary) -> None:
+    where = f"Stacktrace of the call to {name}:\n{''.join(stack.format())}"
+    if error.args == (str(error),):  # in the message, it also reaches logs that print only that
+        error.args = (f"{error}\n{where}",)
+    else:
+        error.add_note(where)
+
+
+def refuse_stranded(node: VariableNode) -> None:
+    """Raise if a node that ends a sweep with its gradient is no leaf, but was forgotten."""
+    creator = node._creator_node
+    if creator is not None and creator.outputs is not None:
+        raise RuntimeError(
+            f"{creator._impl_name}: one FunctionNode object was applied twice, and remembers only "
+            "the last time; make a new one for each call"
+        )
+
+
 def _backpropagate_observed(
     mode: Mode,
     function: FunctionNode,
@@ -165,8 +186,7 @@ def _backpropagate_observed(
             function._refuse_nan([as_array(gx) for gx in gxs], "backward")
     except Exception as error:
         if function.stack is not None:
-            where = "".join(traceback.format_list(function.stack))
-            error.add_note(f"{function._impl_name} was applied at:\n{where}")
+            _say_where(error, function._impl_name, function.stack)
         raise
     for hook in observers:
         hook.backward_postprocess(function, in_data, out_grad)

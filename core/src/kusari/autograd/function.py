@@ -8,6 +8,7 @@ from typing import Any
 
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.hooks import FunctionHook
+from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, as_array
 from kusari.configuration import config
 from kusari.devices.registry import is_array, on_gpu
@@ -59,22 +60,26 @@ class FunctionAdapter(FunctionNode):
 
     def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
         nodes = self.inputs or ()
+        self._function._node = weakref.ref(self)  # it may have been called again since
         gxs = self._function.backward(self._input_data(), tuple(map(as_array, grad_outputs)))
+        if not isinstance(gxs, (tuple, list)):
+            got = type(gxs).__name__
+            raise TypeError(f"{self._impl_name}: backward must return a tuple, got {got}")
         if len(gxs) != len(nodes):
             message = f"expected {len(nodes)} gradients from backward, got {len(gxs)}"
             raise ValueError(f"{self._impl_name}: {message}")
-        sources = [node.get_variable() for node in nodes] if config.enable_backprop else []
-        sources += [gy for gy in grad_outputs if gy is not None]
+        sources = [*nodes, *(gy.node for gy in grad_outputs if gy is not None)]
         return tuple(self._lift(gxs[i], sources) for i in target_input_indexes)
 
-    def _lift(self, gx: Array, sources: list[Variable]) -> Variable | None:
+    def _lift(self, gx: Array, sources: list[VariableNode]) -> Variable | None:
         if gx is None:
             return None
         if not is_array(gx):
             raise TypeError(f"{self._impl_name}: backward must return arrays, got {type(gx)}")
+        device = self._device_of(gx)
         if not config.enable_backprop:
-            return Variable(gx)
-        stand_ins = [Variable._on_node(source.node, gx) for source in sources]
+            return Variable._wrap(gx, device, True)
+        stand_ins = [Variable._on_node(source, gx, device) for source in sources]
         return _FirstOrderOnly(self._impl_name, gx).apply(stand_ins)[0]
 
 
@@ -104,6 +109,10 @@ class Function:
         self._unapplied_node = None  # from here on the graph owns the node, and the node owns this
         outputs = node.apply(inputs)
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the attributes, but no place in a graph."""
+        return vars(self) | {"_node": None, "_unapplied_node": None}
 
     @property
     def node(self) -> FunctionAdapter:

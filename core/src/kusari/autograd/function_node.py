@@ -59,6 +59,16 @@ class FunctionNode:
         return type(self).__name__
 
     @property
+    def input_layouts(self) -> tuple[None, ...]:
+        """The ``layout`` of each input."""
+        return (None,) * len(self.inputs or ())
+
+    @property
+    def output_layouts(self) -> tuple[None, ...]:
+        """The ``layout`` of each output."""
+        return (None,) * len(self.outputs or ())
+
+    @property
     def _public(self) -> Any:
         """What users wrote: an old-style function's adapter gives that function."""
         return self
@@ -76,7 +86,7 @@ class FunctionNode:
             if not isinstance(x, Variable):
                 x = self._wrap_input(x)
             if x._device is not device:
-                device = x._device if device is None else self._common_device(device, x._device)
+                device = x._device if device is None else self._common_device(device, x, arrays)
             variables.append(x)
             arrays.append(x._array)
         self._device = device = device or host_device()
@@ -134,18 +144,24 @@ class FunctionNode:
         if isinstance(value, numpy.generic):
             value = numpy.asarray(value)
         if value is None:
-            return Variable(requires_grad=False)
+            return Variable._wrap(None, host_device())
         if not is_array(value):
             got = type(value).__name__
             raise TypeError(f"{self._impl_name}: expected Variables or arrays, got {got}")
         return Variable._wrap(value, device_of(value))
 
-    def _common_device(self, first: Device, second: Device) -> Device:
-        if first.memory is not second.memory:
-            raise DeviceMismatch(
-                f"{self._impl_name}: expected inputs on one device, got {first} and {second}"
-            )
-        return second if first.memory is first else first
+    def _common_device(self, first: Device, x: Variable, earlier: list[Array]) -> Device:
+        """Where to compute on ``x`` and the ``earlier`` inputs, which are on ``first``."""
+        second = x._device
+        if first.memory is second.memory:
+            return second if first.memory is first else first
+        if x._array is None:  # an absent input is at home anywhere
+            return first
+        if all(array is None for array in earlier):
+            return second
+        raise DeviceMismatch(
+            f"{self._impl_name}: expected inputs on one device, got {first} and {second}"
+        )
 
     def _compute(self, mode: Mode, arrays: list[Array]) -> tuple[Array, ...]:
         inputs = tuple(arrays)
@@ -219,7 +235,7 @@ class FunctionNode:
         for i, array in zip(self._output_indexes or (), self._kept_outputs, strict=True):
             node = references[i]()
             if node is None:  # nobody used this output, but a second derivative may
-                node = Variable(array).node
+                node = Variable._wrap(array, self._device, True).node
                 node.creator_node, references[i] = self, ref(node)
             variables.append(self._revive(node, array))
         self.outputs = tuple(references)
@@ -230,10 +246,12 @@ class FunctionNode:
             return None
         variable = node._variable()
         if variable is None or variable._array is not array:
-            variable = Variable._on_node(node, array)
-            if variable._device is self._device.memory:
-                variable._device = self._device
+            variable = Variable._on_node(node, array, self._device_of(array))
         return variable
+
+    def _device_of(self, array: Array) -> Device:
+        """Its own device if the array can be there; a function may also have moved data."""
+        return self._device if self._device.is_array_supported(array) else device_of(array)
 
     def _input_data(self) -> tuple[Array, ...]:
         kept = dict(zip(self._input_indexes or (), self._kept_inputs, strict=True))
@@ -269,6 +287,9 @@ class FunctionNode:
 
     def _select(self, gxs: Sequence[Any], targets: tuple[int, ...]) -> Sequence[Any]:
         count = len(self.inputs or ())
+        if not isinstance(gxs, (tuple, list)):
+            got = type(gxs).__name__
+            raise TypeError(f"{self._impl_name}: backward must return a tuple, got {got}")
         if len(gxs) == count:
             return [gxs[i] for i in targets]
         if len(gxs) != len(targets):
@@ -286,7 +307,9 @@ class FunctionNode:
         targets = tuple(i for i, need in enumerate(needed) if need)
 
         def lift(grad: Any) -> Any:
-            return grad if grad is None or k.builds_graph else Variable(grad)
+            if grad is None or k.builds_graph:
+                return grad
+            return Variable._wrap(grad, self._device_of(grad), True)
 
         with self._device.create_context():
             if (

@@ -106,7 +106,10 @@ class VariableNode:
         from kusari.autograd.variable import Variable  # it imports this module
 
         variable = self._variable()
-        return Variable._on_node(self, self._data) if variable is None else variable
+        if variable is None:
+            variable = Variable(self._data, requires_grad=self._requires_grad)
+            variable._node = self
+        return variable
 
     def retain_data(self) -> None:
         """Keep the Variable's array for as long as this node lives."""

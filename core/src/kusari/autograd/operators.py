@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from kusari.autograd.late import late
 
@@ -69,6 +69,9 @@ class Operators:
     def __neg__(self) -> Variable:
         return late.neg(self)
 
+    def __pos__(self) -> Self:
+        return self
+
     def __abs__(self) -> Variable:
         return late.absolute(self)
 
@@ -76,7 +79,7 @@ class Operators:
         return late.get_item(self, slices)
 
     def _refuse_comparison(self, *_: Any) -> NoReturn:
-        raise NotImplementedError("Variables have no order and no truth value; use their .array")
+        raise TypeError("Variables have no order and no truth value; use their .array")
 
     __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = __bool__ = _refuse_comparison
     __hash__ = None  # type: ignore[assignment]

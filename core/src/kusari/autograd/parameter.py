@@ -3,15 +3,26 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 from kusari.autograd.variable import Variable
 from kusari.configuration import get_dtype
-from kusari.devices.registry import is_array
+from kusari.devices.registry import device_of, get_device, is_array
 from kusari.initializer import NaN, as_initializer, generate_array
 from kusari.shapes import as_ints
 from kusari.types import Array, Shape
+
+
+class _Twins(weakref.WeakValueDictionary[int, "Parameter"]):
+    """Parameters that hold one array, by ``id``. Copied together, they form a new such group."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Twins, ()
+
+    def __deepcopy__(self, memo: Any) -> _Twins:
+        return _Twins()
 
 
 class Parameter(Variable):
@@ -19,25 +30,85 @@ class Parameter(Variable):
 
     Its gradient starts as NaN, so that a training loop without ``cleargrads`` is noticed.
 
+    ``copy.copy`` gives a twin with a gradient of its own. Twins always hold the same array, even
+    one that is made or assigned later, until one of them is moved to another device without the
+    others.
+
     Args:
         initializer: A callable that fills an array, a number or an array; ``None`` fills with NaN.
             An array given without ``shape`` becomes the parameter's array itself.
         shape: If ``None``, there is no array until :meth:`initialize` is called.
         name: Shown in graph dumps; a link sets it to the attribute's name.
+        layout: Has no effect; see :attr:`Variable.layout`.
     """
 
     initializer: Callable[[Array], None]
     update_rule: Any = None
     _initial_grad: float | None = math.nan
+    _grad_assigned = False
+    _twins: _Twins | None = None
 
-    def __init__(self, initializer: Any = None, shape: Any = None, name: str | None = None) -> None:
+    def __init__(
+        self,
+        initializer: Any = None,
+        shape: Any = None,
+        name: str | None = None,
+        *,
+        layout: Any = None,
+    ) -> None:
         given = shape is None and is_array(initializer)
         super().__init__(initializer if given else None, name=name)
         self.initializer = NaN() if initializer is None else as_initializer(initializer)
         if shape is not None:
             if is_array(initializer):
-                self._device = Variable(initializer).device
+                self._device = device_of(initializer)
             self.initialize(shape)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__())
+        twin._join(self)
+        return twin
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self._twins is not None:
+            self._twins[id(self)] = self
+
+    def _join(self, other: Parameter) -> None:
+        """Become a twin of ``other``."""
+        if other._twins is None:
+            other._twins = _Twins({id(other): other})
+        self._twins = other._twins
+        self._twins[id(self)] = self
+        super()._assign(other._array)
+
+    def _assign(self, array: Array) -> None:
+        for twin in (self,) if self._twins is None else list(self._twins.values()):
+            Variable._assign(twin, array)
+
+    def to_device(self, device: Any) -> Self:
+        target = get_device(device)
+        if self._twins is not None and target.memory is not self._device.memory:
+            del self._twins[id(self)]
+            self._twins = None
+        return super().to_device(target)
+
+    @property
+    def grad(self) -> Array:
+        """The gradient as an array, or ``None``."""
+        grad = self._grad
+        if grad is None and self._array is None and self._initial_grad and not self._grad_assigned:
+            raise RuntimeError(
+                f"grad: {self.summary()} has no array yet, so its first gradient (NaN) has no "
+                "shape; call the link or cleargrads first"
+            )
+        return grad._array if isinstance(grad, Variable) else grad
+
+    @grad.setter
+    def grad(self, grad: Array) -> None:
+        self._check_grad(grad)
+        self._grad, self._grad_assigned = grad, True
 
     @property
     def is_initialized(self) -> bool:

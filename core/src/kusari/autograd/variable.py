@@ -6,6 +6,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, Self
 
 from kusari.autograd import display
+from kusari.autograd.exchange import Exchange, import_array
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.operators import Operators
@@ -19,10 +20,10 @@ from kusari.types import Array, Shape
 if TYPE_CHECKING:
     from kusari.autograd.function_node import FunctionNode
 
-__all__ = ["Variable", "VariableNode", "as_array", "as_variable"]
+__all__ = ["Variable", "VariableNode", "as_array", "as_variable", "from_dlpack"]
 
 
-class Variable(Operators, Movable):
+class Variable(Operators, Exchange, Movable):
     """An array, its gradient and its place in the computational graph.
 
     Args:
@@ -37,7 +38,7 @@ class Variable(Operators, Movable):
     _grad: Any = None  # an array, or a Variable if it may have a history
     _grad_dtype: Any = None
     _loss_scale: float | None = None  # the factor that ``_grad`` carries
-    _node: VariableNode | None = None  # made when first needed
+    _node: VariableNode | None = None  # for results outside a graph, made when first needed
     _requires_grad = True
 
     def __init__(
@@ -51,8 +52,7 @@ class Variable(Operators, Movable):
         self._array = data
         self._device = host_device() if data is None else device_of(data)
         self._requires_grad = requires_grad
-        if name is not None:
-            self.name = name
+        self._node = VariableNode(self, name)  # now, so that threads that share it see one node
         if grad is not None:
             self.grad = grad
 
@@ -65,14 +65,14 @@ class Variable(Operators, Movable):
         return variable
 
     @staticmethod
-    def _on_node(node: VariableNode, array: Array) -> Variable:
-        variable = Variable(array, requires_grad=node._requires_grad)
+    def _on_node(node: VariableNode, array: Array, device: Device) -> Variable:
+        variable = Variable._wrap(array, device, node._requires_grad)
         variable._node = node
         return variable
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles are leaves: they have the values, not the history."""
-        state = vars(self) | {"_grad": self.grad, "name": self.name}
+        state = vars(self) | {"_grad": as_array(self._grad), "name": self.name}
         state.pop("_node", None)
         return state
 
@@ -80,14 +80,13 @@ class Variable(Operators, Movable):
         state = dict(state)
         name = state.pop("name")
         vars(self).update(state)
-        if name is not None:
-            self.name = name
+        self._node = VariableNode(self, name)
 
     def __repr__(self) -> str:
-        return display.format_variable(self, ", ")
+        return display.format_variable(self, as_code=True)
 
     def __str__(self) -> str:
-        return display.format_variable(self, " ")
+        return display.format_variable(self, as_code=False)
 
     def __len__(self) -> int:
         return len(self._array)
@@ -107,6 +106,11 @@ class Variable(Operators, Movable):
 
     @array.setter
     def array(self, array: Array) -> None:
+        self._assign(array)
+
+    data = raw_array = array
+
+    def _assign(self, array: Array) -> None:
         if array is not None and not self._device.is_array_supported(array):
             self._device = device_of(array)
         self._array = array
@@ -116,7 +120,14 @@ class Variable(Operators, Movable):
             if node._data is not None:
                 node._data = array
 
-    data = raw_array = array
+    @property
+    def layout(self) -> None:
+        """Always ``None``: each backend picks strides by itself, and shapes never show it."""
+        return None
+
+    def as_layout(self, layout: Any) -> Self:
+        """Itself, whatever the ``layout``; for code that chose layouts by hand."""
+        return self
 
     @property
     def shape(self) -> Shape:
@@ -168,7 +179,9 @@ class Variable(Operators, Movable):
 
     @grad_var.setter
     def grad_var(self, grad: Variable | None) -> None:
-        self._check_grad(None if grad is None else grad._array)
+        if not (grad is None or isinstance(grad, Variable)):
+            raise TypeError(f"grad_var: expected a Variable or None, got {type(grad).__name__}")
+        self._check_grad(as_array(grad))
         self._grad = grad
 
     def _check_grad(self, grad: Array) -> None:
@@ -296,6 +309,8 @@ class Variable(Operators, Movable):
             var._adopt_shape(self.shape)
         elif self._array is None:
             self._adopt_shape(var.shape)
+        if var._array is None or self._array is None:
+            raise ValueError("copydata: one of the Variables has no array, and is no Parameter")
         if var.shape != self.shape:
             raise ValueError(f"copydata: expected the shape {self.shape}, got {var.shape}")
         k, source = kernels_of(self._device), self._device.send_array(var._array)
@@ -305,7 +320,7 @@ class Variable(Operators, Movable):
 
     def addgrad(self, var: Variable) -> None:
         """Add the gradient of ``var``, which may be on another device, to its own."""
-        if var._grad is None:
+        if as_array(var._grad) is None:
             return
         if self._array is None:
             self._adopt_shape(var.shape)
@@ -316,7 +331,7 @@ class Variable(Operators, Movable):
     def to_device(self, device: Any) -> Self:
         """Move the array and the gradient to the device of that spec."""
         target = get_device(device)
-        array, grad = target.send(self._array), target.send(self.grad)
+        array, grad = target.send(self._array), target.send(as_array(self._grad))
         self._device = target
         self.array = array
         if isinstance(self._grad, Variable):
@@ -343,6 +358,11 @@ def check_gradient(
 def as_variable(obj: Any) -> Variable:
     """A Variable as it is; an array wrapped in one that needs no gradient."""
     return obj if isinstance(obj, Variable) else Variable(obj, requires_grad=False)
+
+
+def from_dlpack(x: Any, *, requires_grad: bool = True) -> Variable:
+    """A Variable over the memory of another library's array, such as a PyTorch tensor."""
+    return Variable(import_array(x), requires_grad=requires_grad)
 
 
 def as_array(obj: Any) -> Array:

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
+if TYPE_CHECKING:
+    from kusari.devices.device import Device
+
 #: For each spec prefix: the entry point that provides it, and the extra that installs that.
 PLUGINS = {
     "@numpy": ("native", None),
@@ -108,8 +111,38 @@ class Shorthands:
 
     if TYPE_CHECKING:
 
+        @property
+        def device(self) -> Device: ...
+
         def to_device(self, device: Any) -> Self: ...
+
+    def _to_by_shorthand(self, method: str, device: Any) -> Self:
+        return self.to_device(device)
 
     def to_intel64(self) -> Self:
         """``to_device('@intel64')``"""
-        return self.to_device("@intel64")
+        return self._to_by_shorthand("to_intel64", "@intel64")
+
+    def to_chx(self) -> Self:
+        """Move to the ChainerX device on the same hardware."""
+        prefix, _, index = self.device.name.partition(":")
+        if prefix in ("native", "cuda"):
+            return self
+        return self.to_device(f"cuda:{index}" if prefix == GPU_PREFIX else "native:0")
+
+    def from_chx(self) -> Self:
+        """Leave ChainerX for NumPy or CuPy on the same hardware. Elsewhere nothing changes."""
+        prefix, _, index = self.device.name.partition(":")
+        targets = {"native": HOST_PREFIX, "cuda": f"{GPU_PREFIX}:{index}"}
+        return self.to_device(targets[prefix]) if prefix in targets else self
+
+
+#: The shorthands that older links override to move state of their own, and those they may not.
+OVERRIDABLE_SHORTHANDS = ("to_cpu", "to_gpu", "to_intel64")
+FINAL_SHORTHANDS = ("to_chx", "from_chx")
+
+
+def shorthand_for(device: Device) -> str | None:
+    """The one of ``OVERRIDABLE_SHORTHANDS`` that leads to ``device``."""
+    named = {HOST_PREFIX: "to_cpu", "@intel64": "to_intel64"}
+    return "to_gpu" if device.kind == "gpu" else named.get(device.name)

@@ -13,11 +13,11 @@ class Movable(Shorthands):
 
     def to_cpu(self) -> Self:
         """Move to plain NumPy arrays."""
-        return self.to_device(host_device())
+        return self._to_by_shorthand("to_cpu", host_device())
 
     def to_gpu(self, device: Any = None) -> Self:
         """Move to a GPU: the one of that number or spec, or else the current one."""
         target = gpu_device() if device is None else get_device(device)
         if target.kind != "gpu":
             raise ValueError(f"to_gpu: expected a GPU, got {device!r}, which is {target.name}")
-        return self.to_device(target)
+        return self._to_by_shorthand("to_gpu", target)

@@ -86,6 +86,11 @@ def gpu_device(index: int | None = None) -> Device:
     return _backend(first_party.GPU_PREFIX, f"GPU {index or 0}").get_device(index)
 
 
+def usable_devices() -> list[Device]:
+    """Every device that works, of every plugin."""
+    return [each for backend in plugins().backends.values() for each in backend.usable_devices()]
+
+
 def _finder(array_type: type) -> Callable[[Array], Device] | None:
     for backend in plugins().backends.values():
         if backend.owns(array_type):

@@ -56,13 +56,21 @@ class TypeInfo:
 
 
 class TypeInfoTuple(tuple[Any, ...]):
-    """The types of all inputs."""
+    """Expressions for the types of all inputs."""
 
-    name: str | None = None
+    name = "in_types"
 
     def size(self) -> Any:
         """The number of inputs."""
-        return len(self) if self.name is None else Variable(len(self), f"{self.name}.size")
+        return Variable(len(self), f"{self.name}.size")
+
+
+class LightTypeInfoTuple(tuple[Any, ...]):
+    """The input arrays themselves, which stand for their types in the first run of a check."""
+
+    def size(self) -> int:
+        """The number of inputs."""
+        return len(self)
 
 
 def get_types(
@@ -87,7 +95,7 @@ def check_inputs(function: Any, arrays: tuple[Array, ...]) -> None:
     """Run ``function.check_type_forward``, and name the function if it fails."""
     outer, _pass.quick = _pass.quick, True
     try:
-        function.check_type_forward(TypeInfoTuple(arrays))
+        function.check_type_forward(LightTypeInfoTuple(arrays))
         return
     except InvalidType:
         pass

@@ -1,0 +1,63 @@
+"""Handing a Variable's values to other libraries, and taking theirs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from kusari.devices.device import Device, HostArray
+from kusari.devices.registry import host_device, usable_devices
+from kusari.types import Array
+
+_DLPACK_CPU = 1
+
+
+class Exchange:
+    """The protocols through which a ``Variable`` gives its values, without their history."""
+
+    _array: Array
+    _device: Device
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if self._array is None:
+            raise ValueError("numpy.asarray: the Variable has no array")
+        if copy is False and self._device.memory is not host_device():
+            raise ValueError(f"numpy.asarray: a Variable on {self._device} must be copied")
+        return numpy.array(self._device.to_host(self._array), dtype, copy=copy)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        # ``__array_ufunc__ = None`` would refuse ufuncs too, but also ``ndarray += variable``.
+        if context is not None:
+            raise TypeError(
+                f"numpy.{context[0].__name__} would cut a Variable off its graph; use "
+                "kusari.functions, or pass its .array"
+            )
+        return array[()] if return_scalar else array
+
+    def _exporter(self) -> Any:
+        if not hasattr(self._array, "__dlpack__"):
+            raise BufferError(f"DLPack: cannot export a Variable of {type(self._array).__name__}")
+        return self._array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._exporter().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._exporter().__dlpack_device__()
+
+
+def import_array(source: Any) -> Array:
+    """An array over the memory of a DLPack exporter, on the first device that lives there."""
+    if not hasattr(source, "__dlpack_device__"):
+        raise TypeError(f"from_dlpack: expected a DLPack exporter, got {type(source).__name__}")
+    place = tuple(map(int, source.__dlpack_device__()))
+    if place[0] == _DLPACK_CPU:
+        return numpy.from_dlpack(source)
+    for device in usable_devices():
+        if hasattr(device.xp, "from_dlpack"):
+            locate = getattr(device.from_host(numpy.zeros(1, "f")), "__dlpack_device__", tuple)
+            if locate() == place:
+                with device.create_context():
+                    return device.xp.from_dlpack(source)
+    raise BufferError(f"from_dlpack: no installed backend reaches the DLPack device {place}")
