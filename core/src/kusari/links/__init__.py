@@ -17,6 +17,7 @@ from kusari.links.gru import *
 from kusari.links.hierarchical_softmax import *
 from kusari.links.linear import *
 from kusari.links.lstm import *
+from kusari.links.model.vision import *
 from kusari.links.n_step import *
 from kusari.links.special_convolution import *
 from kusari.links.sampled import *

@@ -1,0 +1,5 @@
+"""Whole networks."""
+
+from kusari.links.model import vision
+
+__all__ = ["vision"]
