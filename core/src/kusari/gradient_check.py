@@ -272,7 +272,7 @@ def _check(
     # Rounding bends the step. Follow the one really taken, unless too little is left of it.
     taken = _slopes(stencil, points)
     analytic = _dot(gxs, taken if _dot(taken, direction) > 0.5 else direction)
-    if not numpy.isclose(numerical, analytic, rtol, atol, equal_nan=True):
+    if not numpy.isclose(numerical, analytic, rtol, atol):
         raise AssertionError(
             f"{what}: along a random direction, backprop gives the slope {analytic:.8g} and finite "
             f"differences give {numerical:.8g} (eps={eps}, atol={atol}, rtol={rtol})"

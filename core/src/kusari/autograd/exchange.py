@@ -29,7 +29,7 @@ class Exchange:
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # ``__array_ufunc__ = None`` would refuse ufuncs too, but also ``ndarray += variable``.
         if context is not None:
-            raise TypeError(
+            raise RuntimeError(  # NumPy would swallow a TypeError
                 f"numpy.{context[0].__name__} would cut a Variable off its graph; use "
                 "kusari.functions, or pass its .array"
             )

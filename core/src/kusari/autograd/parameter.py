@@ -39,7 +39,7 @@ class Parameter(Variable):
             An array given without ``shape`` becomes the parameter's array itself.
         shape: If ``None``, there is no array until :meth:`initialize` is called.
         name: Shown in graph dumps; a link sets it to the attribute's name.
-        layout: Has no effect; see :attr:`Variable.layout`.
+        layout: Has no effect on an array that it makes itself; see :attr:`Variable.layout`.
     """
 
     initializer: Callable[[Array], None]
@@ -57,7 +57,9 @@ class Parameter(Variable):
         layout: Any = None,
     ) -> None:
         given = shape is None and is_array(initializer)
-        super().__init__(initializer if given else None, name=name)
+        super().__init__(
+            initializer if given else None, name=name, layout=layout if given else None
+        )
         self.initializer = NaN() if initializer is None else as_initializer(initializer)
         if shape is not None:
             if is_array(initializer):

@@ -31,6 +31,7 @@ class Variable(Operators, Exchange, Movable):
         name: Shown in graph dumps.
         grad: An initial gradient.
         requires_grad: Whether backprop computes its gradient.
+        layout: Only ``None``. Transpose an array whose axes are in another order.
     """
 
     _array: Array = None
@@ -48,7 +49,10 @@ class Variable(Operators, Exchange, Movable):
         name: str | None = None,
         grad: Array = None,
         requires_grad: bool = True,
+        layout: None = None,
     ) -> None:
+        if layout is not None:
+            raise ValueError(f"Variable: expected axes in standard order, got the layout {layout}")
         self._array = data
         self._device = host_device() if data is None else device_of(data)
         self._requires_grad = requires_grad

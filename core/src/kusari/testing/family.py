@@ -23,6 +23,15 @@ class Family:
 
     classes: ClassVar[list[type]]
 
+    def __init_subclass__(cls, generated: bool = False, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for base in cls.__bases__:
+            if Family in base.__bases__ and not generated:
+                raise TypeError(
+                    f"{base.__name__} was multiplied by a decorator and has no tests to inherit; "
+                    "put them in an undecorated base class"
+                )
+
 
 def multiply(cls: type, variants: Callable[[type], Iterable[Variant]]) -> type[Family]:
     """Replace a test class, or each class of a family, with one subclass for each variant."""
@@ -42,8 +51,9 @@ def multiply(cls: type, variants: Callable[[type], Iterable[Variant]]) -> type[F
     family.classes = []
     for bases in lineages:
         for suffix, attributes in variants(bases[-1]):
-            member = type(f"{bases[-1].__name__}_{suffix}", bases, {**attributes, **module})
-            published[member.__name__] = member
+            name = f"{bases[-1].__name__}_{suffix}"
+            member = type(name, bases, {**attributes, **module}, generated=True)
+            published[name] = member
             family.classes.append(member)
     return family
 
