@@ -6,6 +6,7 @@ from typing import Any
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
+from kusari.configuration import config
 from kusari.devices.device import Device
 from kusari.devices.registry import get_device
 from kusari.functions.shape import Cast
@@ -34,7 +35,8 @@ def cast(x: Any, typ: Any) -> Variable:
     x = as_variable(x)
     if x.dtype != typ:
         return Cast(typ)(x)
-    return Identity()(x) if x.requires_grad else x  # the result has a gradient of its own
+    # In a graph, the result needs a node of its own for a gradient of its own.
+    return Identity()(x) if x.requires_grad and config.enable_backprop else x
 
 
 class Copy(Op):
