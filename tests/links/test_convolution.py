@@ -30,6 +30,7 @@ def test_default_parameters():
     link = L.Convolution2D(40, 60, 3, groups=2)
     assert link.W.array.var() == pytest.approx(1 / 180, rel=0.05)
     assert not link.b.array.any()
+    assert not L.DeformableConvolution2D(2, 3, 3).deform_conv.W.array.any()
     assert L.DeconvolutionND(2, 4, 6, 3, nobias=True).b is None
 
 

@@ -117,7 +117,7 @@ class LocalConvolution2D(LazyBiasFilters):
 
 
 class DeformableConvolution2DSampler(FilterBank):
-    """``functions.deformable_convolution_2d_sampler`` with its filters."""
+    """``functions.deformable_convolution_2d_sampler`` with its filters, zeros by default."""
 
     def __init__(
         self,
@@ -130,7 +130,7 @@ class DeformableConvolution2DSampler(FilterBank):
         initialW: Any = None,
         initial_bias: Any = None,
     ) -> None:
-        sizes = in_channels, out_channels, ksize
+        sizes, initialW = (in_channels, out_channels, ksize), 0 if initialW is None else initialW
         super().__init__(2, *sizes, stride, pad, nobias, initialW, initial_bias, 1, 1)
 
     def forward(self, x: Any, offset: Any) -> Variable:
@@ -146,7 +146,7 @@ class DeformableConvolution2D(Chain):
     """A convolution whose taps are moved by offsets that another convolution predicts.
 
     The arguments are those of :class:`Convolution2D`; the ones that begin with ``offset_`` and
-    ``deform_`` go to one of the two.
+    ``deform_`` go to one of the two. The filters of the second start as zeros by default.
 
     Attributes:
         offset_conv: The :class:`Convolution2D` that gives the ``2 * kh * kw`` offsets.

@@ -67,7 +67,7 @@ class GoogLeNet(ImageClassifier):
             self.conv2_reduce = Convolution2D(64, 64, 1, initialW=initial)
             self.conv2 = Convolution2D(64, 192, 3, 1, 1, initialW=initial)
             for name, channels in BLOCKS.items():
-                setattr(self, f"inc{name}", Inception(*channels, initial))
+                setattr(self, f"inc{name}", Inception(*channels, 0 if path else None))
             self.loss3_fc = Linear(1024, 1000, initialW=initial)
         for head, inputs in {"loss1": 512, "loss2": 528}.items():
             self.add_link(f"{head}_conv", Convolution2D(inputs, 128, 1, initialW=initial))
