@@ -38,10 +38,8 @@ def test_lstm_refuses_other_shapes(shape):
 
 def test_slstm(backend):
     def reference(c1, c2, x1, x2):
-        x = x1 + x2
-        c = numpy.tanh(x[:, ::4]) * expit(x[:, 1::4])
-        c = c + c1 * expit(x1[:, 2::4]) + c2 * expit(x2[:, 2::4])
-        return c, numpy.tanh(c) * expit(x[:, 3::4])
+        c = lstm(c1, x1)[0] + lstm(c2, x2)[0]
+        return c, numpy.tanh(c) * expit((x1 + x2)[:, 3::4])
 
     check(backend, F.slstm, reference, *uniform(2, 3, 2, 2), *uniform(2, 3, 8, 2))
 

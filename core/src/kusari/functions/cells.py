@@ -63,11 +63,6 @@ def lstm(c_prev: Any, x: Any) -> tuple[Variable, ...]:
     return tuple(reshape(result, state) for result in results)
 
 
-def interleaved_gates(x: Variable) -> list[Variable]:
-    """``a``, ``i``, ``f`` and ``o`` from the layout that :func:`lstm` takes."""
-    return [x[:, gate::4] for gate in range(4)]
-
-
 def _check_children(operation: str, cs: Sequence[Any], xs: Sequence[Any], gates: int) -> None:
     expect_floats(operation, *cs, *xs)
     shape = xs[0].shape
@@ -81,26 +76,20 @@ def _check_children(operation: str, cs: Sequence[Any], xs: Sequence[Any], gates:
         raise invalid_type(operation, expected, *cs, *xs)
 
 
-def _merge(cs: Sequence[Any], gates: Sequence[Variable], dtype: Any) -> tuple[Variable, Variable]:
-    a, i, o, *fs = gates
-    c = tanh(a) * sigmoid(i)
-    for child, f in zip(cs, fs, strict=True):
-        c = c + widened(child) * sigmoid(f)
-    return cast(c, dtype), cast(tanh(c) * sigmoid(o), dtype)
-
-
 def slstm(c_prev1: Any, c_prev2: Any, x1: Any, x2: Any) -> tuple[Variable, Variable]:
     """Join the two children of a node in a binary tree::
 
-        c = tanh(a1 + a2) * sigmoid(i1 + i2) + c_prev1 * sigmoid(f1) + c_prev2 * sigmoid(f2)
+        c = (tanh(a1) * sigmoid(i1) + c_prev1 * sigmoid(f1)
+             + tanh(a2) * sigmoid(i2) + c_prev2 * sigmoid(f2))
         h = tanh(c) * sigmoid(o1 + o2)
 
     The cell states and the results ``c`` and ``h`` are (N, U, ...). ``x1`` and ``x2`` are
     (N, 4U, ...), laid out as in :func:`lstm`.
     """
     _check_children("slstm", (c_prev1, c_prev2), (x1, x2), 4)
-    (a1, i1, f1, o1), (a2, i2, f2, o2) = (interleaved_gates(widened(x)) for x in (x1, x2))
-    return _merge((c_prev1, c_prev2), (a1 + a2, i1 + i2, o1 + o2, f1, f2), x1.dtype)
+    x1, x2, dtype = widened(x1), widened(x2), x1.dtype
+    c = lstm(widened(c_prev1), x1)[0] + lstm(widened(c_prev2), x2)[0]
+    return cast(c, dtype), cast(tanh(c) * sigmoid((x1 + x2)[:, 3::4]), dtype)
 
 
 def tree_lstm(*inputs: Any) -> tuple[Variable, Variable]:
@@ -118,4 +107,8 @@ def tree_lstm(*inputs: Any) -> tuple[Variable, Variable]:
     *cs, x = inputs
     count = 3 + len(cs)
     _check_children("tree_lstm", cs, (x,), count)
-    return _merge(cs, split_sizes(widened(x), (x.shape[1] // count,) * count, 1), x.dtype)
+    a, i, o, *fs = split_sizes(widened(x), (x.shape[1] // count,) * count, 1)
+    c = tanh(a) * sigmoid(i)
+    for child, f in zip(cs, fs, strict=True):
+        c = c + widened(child) * sigmoid(f)
+    return cast(c, x.dtype), cast(tanh(c) * sigmoid(o), x.dtype)

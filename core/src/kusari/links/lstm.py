@@ -10,7 +10,6 @@ from kusari import functions
 from kusari.autograd.variable import Variable, as_variable
 from kusari.chain import Chain
 from kusari.errors import InvalidType, invalid_type
-from kusari.functions.cells import interleaved_gates
 from kusari.functions.joining import split_sizes
 from kusari.initializer import Initializer
 from kusari.initializers import LeCunNormal, as_initializer
@@ -179,7 +178,8 @@ class StatefulPeepholeLSTM(LSTM):
 
     def forward(self, x: Any) -> Variable:
         """The output (N, out_size) for a batch ``x``."""
-        a, i, f, o = interleaved_gates(self._gate_values(self.h, x))
+        values = self._gate_values(self.h, x)
+        a, i, f, o = (values[:, gate::4] for gate in range(4))
         c = zero_state(a, self.state_size) if self.c is None else as_variable(self.c)
         admitted = functions.tanh(a) * functions.sigmoid(i + self.peep_i(c))
         self.c = c = admitted + c * functions.sigmoid(f + self.peep_f(c))
