@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "threads.hpp"
+#include "pool.hpp"
 
 namespace ideep {
 
@@ -99,14 +99,6 @@ Tensor empty(const Dims& shape, const Dims& order) {
     return view_of(Ref::steal(PyArray_NewFromDescr(&PyArray_Type, PyArray_DescrFromType(NPY_FLOAT),
                                                    shape.size(), lengths, bytes ? strides : nullptr,
                                                    nullptr, 0, nullptr)));
-}
-
-Tensor zeros(const Dims& shape) {
-    Tensor tensor = empty(shape);
-    parallel_for(tensor.size, 1, [&](Index begin, Index end, int) {
-        std::fill(tensor.data + begin, tensor.data + end, 0.f);
-    });
-    return tensor;
 }
 
 bool broadcast(const Dims& a, const Dims& b, Dims& result) {

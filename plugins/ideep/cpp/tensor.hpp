@@ -72,7 +72,6 @@ Tensor view_of(Ref array);
 
 Tensor empty(const Dims& shape, const Dims& order);
 inline Tensor empty(const Dims& shape) { return empty(shape, c_order(shape.size())); }
-Tensor zeros(const Dims& shape);
 
 // The shape that both broadcast to; false if there is none.
 bool broadcast(const Dims& a, const Dims& b, Dims& result);

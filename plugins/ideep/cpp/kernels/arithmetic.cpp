@@ -26,13 +26,13 @@ Tensor operand(PyObject* object, float& storage) {
     return {{}, &storage, {}, {}, 1};
 }
 
-template <MapLoop Loops::* Loop, Index Cost = 1>
+template <MapLoop Loops::* Loop>
 Ref unary(const Call& call) {
     const Tensor x = plain_array(call[0]);
     if (!x) return hand_over();
     const Dims order = Loop == &Loops::copy ? c_order(x.ndim()) : x.order();
     Tensor y = empty(x.shape, order);
-    traverse(loops().*Loop, Cost, 0, x, {}, y, order);
+    traverse(loops().*Loop, 1, 0, x, {}, y, order);
     return y.owner;
 }
 
@@ -121,7 +121,6 @@ Ref sum(const Call& call) {
 const Registration registration{
     {"copy", 1, unary<&Loops::copy>, kUnscreened},
     {"neg", 1, unary<&Loops::neg>, kUnscreened},
-    {"tanh", 1, unary<&Loops::tanh, 4>, kUnscreened},
     {"add", 2, binary<&Loops::add>, kUnscreened},
     {"sub", 2, binary<&Loops::sub>, kUnscreened},
     {"mul", 2, binary<&Loops::mul>, kUnscreened},

@@ -1,5 +1,6 @@
 // Batch normalization of channels-last data, in two passes over it each way.
 #include "call.hpp"
+#include "preferred.hpp"
 
 namespace ideep {
 namespace {
@@ -23,29 +24,29 @@ Pixels gradient_of(const Pixels& x, const Tensor& gy) {
 }
 
 struct Moments {
-    Tensor cache;  // the means, then the inverse standard deviations
-    std::vector<double> variance;
+    explicit Moments(Index n) : cache(empty({2, n})), variance(n) {}
+    float* mean() const { return cache.data; }
+    float* inv_std() const { return cache.data + variance.size(); }
+
+    Tensor cache;
+    std::vector<float> variance;
 };
 
-Moments moments_of(const Pixels& x, double eps) {
+void invert_deviations(const float* variance, Index n, float eps, float* inv_std) {
+    for (Index c = 0; c < n; ++c) inv_std[c] = 1 / std::sqrt(variance[c] + eps);
+}
+
+void measure(const Pixels& x, float eps, Moments& moments) {
     const Index n = x.channels;
     const auto totals = parallel_totals(x.count, n, 2 * n, [&](Index i, Index end, double* to) {
         loops().column_moments(end - i, n, x.row(i), to);
     });
-    Moments moments{empty({2, n}), std::vector<double>(n)};
     for (Index c = 0; c < n; ++c) {
         const double mean = totals[c] / x.count, variance = totals[n + c] / x.count - mean * mean;
+        moments.mean()[c] = mean;
         moments.variance[c] = variance < 0 ? 0 : variance;
-        moments.cache.data[c] = mean;
-        moments.cache.data[n + c] = 1 / std::sqrt(moments.variance[c] + eps);
     }
-    return moments;
-}
-
-std::vector<float> inverse_deviations(const Tensor& var, float eps) {
-    std::vector<float> result(var.size);
-    for (Index c = 0; c < var.size; ++c) result[c] = 1 / std::sqrt(var.data[c] + eps);
-    return result;
+    invert_deviations(moments.variance.data(), n, eps, moments.inv_std());
 }
 
 std::vector<float> scales(const Tensor& gamma, const float* inv_std) {
@@ -54,28 +55,36 @@ std::vector<float> scales(const Tensor& gamma, const float* inv_std) {
     return result;
 }
 
-Tensor normalize(const Pixels& x, const float* mean, const float* scale, const float* shift) {
-    Tensor y = empty_image(x.shape);
+void normalize(const Pixels& x, const float* mean, const std::vector<float>& scale,
+               const float* shift, const Tensor& y) {
     parallel_for(x.count, x.channels, [&](Index i, Index end, int) {
-        loops().normalize(end - i, x.channels, x.row(i), {mean, scale, shift, nullptr},
+        loops().normalize(end - i, x.channels, x.row(i), {mean, scale.data(), shift, nullptr},
                           y.data + i * x.channels);
     });
-    return y;
 }
 
-// The gradients of gamma and beta.
-std::pair<Tensor, Tensor> affine_gradients(const Pixels& x, const Pixels& gy, const float* mean,
-                                           const float* inv_std) {
+onednn::NormGradients empty_gradients(const Pixels& x) {
+    return {empty_image(x.shape), empty({x.channels}), empty({x.channels})};
+}
+
+// Fill in the gradients of gamma and beta.
+void affine_gradients(const Pixels& x, const Pixels& gy, const float* mean, const float* inv_std,
+                      const onednn::NormGradients& g) {
     const Index n = x.channels;
     const auto totals = parallel_totals(x.count, n, 2 * n, [&](Index i, Index end, double* to) {
         loops().column_dots(end - i, n, x.row(i), mean, gy.row(i), to);
     });
-    const Tensor ggamma = empty({n}), gbeta = empty({n});
     for (Index c = 0; c < n; ++c) {
-        gbeta.data[c] = totals[c];
-        ggamma.data[c] = totals[n + c] * inv_std[c];
+        g.beta.data[c] = totals[c];
+        g.gamma.data[c] = totals[n + c] * inv_std[c];
     }
-    return {ggamma, gbeta};
+}
+
+void move_toward(const Tensor& averages, const float* values, double decay, double weight) {
+    for (Index c = 0; c < averages.size; ++c) {
+        float& average = averages.data[c * averages.strides[0]];
+        average = decay * average + (1 - decay) * weight * values[c];
+    }
 }
 
 Ref batch_norm(const Call& call) {
@@ -89,16 +98,19 @@ Ref batch_norm(const Call& call) {
         expect(running[i].shape == gamma.shape, "running statistics for each channel");
     }
     if (!x.size) return hand_over();
-    const auto [cache, variance] = moments_of(x, eps);
-    const Tensor y = normalize(x, cache.data, scales(gamma, cache.data + n).data(), beta.data);
-    Ref result = tuple_of(y, cache);
-    const double unbias = double(x.count) / std::max<Index>(x.count - 1, 1);
-    for (int i = 0; i < 2 && running[i]; ++i) {
-        for (Index c = 0; c < n; ++c) {
-            float& average = running[i].data[c * running[i].strides[0]];
-            average = decay * average + (1 - decay) * (i ? variance[c] * unbias : cache.data[c]);
-        }
+    Moments moments(n);
+    float* const variance = moments.variance.data();
+    const Tensor y = empty_image(x.shape);
+    if (call.always && onednn::normalize(onednn::Norm::kBatch, x, gamma.data, beta.data, eps,
+                                         moments.mean(), variance, y)) {
+        invert_deviations(variance, n, eps, moments.inv_std());
+    } else {
+        measure(x, eps, moments);
+        normalize(x, moments.mean(), scales(gamma, moments.inv_std()), beta.data, y);
     }
+    Ref result = tuple_of(y, moments.cache);
+    move_toward(running[0], moments.mean(), decay, 1);
+    move_toward(running[1], variance, decay, double(x.count) / std::max<Index>(x.count - 1, 1));
     return result;
 }
 
@@ -108,44 +120,62 @@ Ref batch_norm_grad(const Call& call) {
     const Tensor gamma = call.vector(1, n);
     if (!x.size) return hand_over();
     Tensor cache = call.cache(4, {2, n}, c_order(2));
-    if (!cache) cache = moments_of(x, call.number(3)).cache;
+    if (!cache) {
+        Moments moments(n);
+        measure(x, call.number(3), moments);
+        cache = moments.cache;
+    }
     const float *mean = cache.data, *inv_std = cache.data + n;
-    const auto [ggamma, gbeta] = affine_gradients(x, gy, mean, inv_std);
+    const auto g = empty_gradients(x);
+    if (call.always && onednn::normalize_grad(onednn::Norm::kBatch, x, gamma.data, gy, mean,
+                                              {inv_std, inv_std + n}, g)) {
+        return tuple_of(g.x, g.gamma, g.beta);
+    }
+    affine_gradients(x, gy, mean, inv_std, g);
     std::vector<float> scale = scales(gamma, inv_std), shift(n), slope(n);
     for (Index c = 0; c < n; ++c) {
-        shift[c] = gbeta.data[c] / x.count;
-        slope[c] = ggamma.data[c] / x.count * inv_std[c];
+        shift[c] = g.beta.data[c] / x.count;
+        slope[c] = g.gamma.data[c] / x.count * inv_std[c];
     }
-    const Tensor gx = empty_image(x.shape);
     parallel_for(x.count, n, [&](Index i, Index end, int) {
         loops().normalize_grad(end - i, n, x.row(i), gy.row(i),
-                               {mean, scale.data(), shift.data(), slope.data()}, gx.data + i * n);
+                               {mean, scale.data(), shift.data(), slope.data()}, g.x.data + i * n);
     });
-    return tuple_of(gx, ggamma, gbeta);
+    return tuple_of(g.x, g.gamma, g.beta);
 }
 
 Ref fixed_batch_norm(const Call& call) {
     const Pixels x(call.input(0));
     const Index n = x.channels;
-    const Tensor gamma = call.vector(1, n), beta = call.vector(2, n), mean = call.vector(3, n);
-    const auto inv_std = inverse_deviations(call.vector(4, n), call.number(5));
-    return normalize(x, mean.data, scales(gamma, inv_std.data()).data(), beta.data).owner;
+    const Tensor gamma = call.vector(1, n), beta = call.vector(2, n);
+    const Tensor mean = call.vector(3, n), variance = call.vector(4, n), y = empty_image(x.shape);
+    const float eps = call.number(5);
+    if (!x.size) return y.owner;
+    if (!call.always || !onednn::normalize(onednn::Norm::kFixedBatch, x, gamma.data, beta.data, eps,
+                                           mean.data, variance.data, y)) {
+        std::vector<float> inv_std(n);
+        invert_deviations(variance.data, n, eps, inv_std.data());
+        normalize(x, mean.data, scales(gamma, inv_std.data()), beta.data, y);
+    }
+    return y.owner;
 }
 
 Ref fixed_batch_norm_grad(const Call& call) {
     const Pixels x(call.input(0)), gy = gradient_of(x, call.input(4));
     const Index n = x.channels;
     const Tensor gamma = call.vector(1, n), mean = call.vector(2, n);
-    const auto inv_std = inverse_deviations(call.vector(3, n), call.number(5));
+    std::vector<float> inv_std(n);
+    invert_deviations(call.vector(3, n).data, n, call.number(5), inv_std.data());
     const std::vector<float> scale = scales(gamma, inv_std.data()), nothing(n);
-    const auto [ggamma, gbeta] = affine_gradients(x, gy, mean.data, inv_std.data());
+    const auto g = empty_gradients(x);
+    affine_gradients(x, gy, mean.data, inv_std.data(), g);
+    normalize(gy, nothing.data(), scale, nothing.data(), g.x);
     const Tensor gmean = empty({n}), gvar = empty({n});
     for (Index c = 0; c < n; ++c) {
-        gmean.data[c] = -gbeta.data[c] * scale[c];
-        gvar.data[c] = ggamma.data[c] * scale[c] * (-0.5f * inv_std[c]);
+        gmean.data[c] = -g.beta.data[c] * scale[c];
+        gvar.data[c] = g.gamma.data[c] * scale[c] * (-0.5f * inv_std[c]);
     }
-    const Tensor gx = normalize(gy, nothing.data(), scale.data(), nothing.data());
-    return tuple_of(gx, ggamma, gbeta, gmean, gvar);
+    return tuple_of(g.x, g.gamma, g.beta, gmean, gvar);
 }
 
 const Registration registration{

@@ -1,4 +1,6 @@
+// Layer normalization. The cache has each row's mean and inverse standard deviation.
 #include "call.hpp"
+#include "preferred.hpp"
 
 namespace ideep {
 namespace {
@@ -10,6 +12,26 @@ Tensor rows_of(const Tensor& x) {
     return dense(x);
 }
 
+std::vector<float> column_of(const Tensor& moments, int column) {
+    std::vector<float> values(moments.shape[0]);
+    for (Index i = 0; i < moments.shape[0]; ++i) values[i] = moments.data[2 * i + column];
+    return values;
+}
+
+bool run_primitive(const Tensor& x, const Tensor& gamma, const Tensor& beta, float eps,
+                   const Tensor& y, const Tensor& moments) {
+    std::vector<float> mean(x.shape[0]), variance(x.shape[0]);
+    if (!onednn::normalize(onednn::Norm::kLayer, x, gamma.data, beta.data, eps, mean.data(),
+                           variance.data(), y)) {
+        return false;
+    }
+    for (Index i = 0; i < x.shape[0]; ++i) {
+        moments.data[2 * i] = mean[i];
+        moments.data[2 * i + 1] = 1 / std::sqrt(variance[i] + eps);
+    }
+    return true;
+}
+
 Ref layer_norm(const Call& call) {
     const Tensor x = rows_of(call.input(0));
     const Index n = x.shape[1];
@@ -17,6 +39,7 @@ Ref layer_norm(const Call& call) {
     const float eps = call.number(3);
     if (!x.size) return hand_over();
     const Tensor y = empty(x.shape), moments = empty({x.shape[0], 2});
+    if (call.always && run_primitive(x, gamma, beta, eps, y, moments)) return tuple_of(y, moments);
     parallel_each(x.shape[0], kPasses * n, [&, &simd = loops()](Index i) {
         const float* const row = x.data + i * n;
         simd.row_moments(n, row, eps, moments.data + 2 * i);
@@ -41,6 +64,11 @@ Ref layer_norm_grad(const Call& call) {
         });
     }
     const Tensor gx = empty(x.shape), ggamma = empty({n}), gbeta = empty({n});
+    if (call.always && onednn::normalize_grad(onednn::Norm::kLayer, x, gamma.data, gy,
+                                              column_of(moments, 0).data(), column_of(moments, 1),
+                                              {gx, ggamma, gbeta})) {
+        return tuple_of(gx, ggamma, gbeta);
+    }
     const auto totals =
         parallel_totals(rows, kPasses * n, 2 * n, [&](Index i, Index end, double* to) {
             for (constexpr Index block = 16; i < end;

@@ -1,0 +1,200 @@
+"""Each kernel against native, over shapes on both sides of every vector, tile and thread limit."""
+
+import numpy
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from ideep_support import agrees, arrays, seeded
+
+from kusari.extend import Window
+
+LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 64, 70, 130])
+FEW = st.integers(1, 3)
+
+
+@st.composite
+def shapes(draw, least=0, most=4):
+    shape = draw(st.lists(LENGTHS | FEW, min_size=least, max_size=most))
+    if shape and draw(st.integers(0, 9)) == 0:
+        shape[draw(st.integers(0, len(shape) - 1))] = 4500
+    while numpy.prod(shape) > 120_000:
+        shape[shape.index(sorted(shape)[-2])] = 1
+    return tuple(shape)
+
+
+def thinned(draw, shape):
+    """A shape that broadcasts to ``shape``."""
+    kept = shape[draw(st.integers(0, len(shape))) :]
+    return tuple(draw(st.sampled_from([length, 1])) for length in kept)
+
+
+@seeded(60)
+@given(st.data(), shapes(), st.sampled_from(["add", "sub", "mul", "div"]))
+def test_arithmetic(data, shape, name):
+    draw = data.draw
+    a, b = draw(arrays(*shape)), draw(arrays(*shape) | arrays(*thinned(draw, shape)))
+    agrees(name, a, b)
+    agrees(name, b, a)
+    agrees(name, 3, a)
+    agrees(name, a, -0.25)
+    agrees("neg", a)
+    agrees("copy", a)
+    for update in ("assign", "accumulate"):
+        agrees(update, draw(arrays(*shape, writeable=True)), a)
+
+
+@seeded(60)
+@given(st.data(), shapes())
+def test_sum(data, shape):
+    axes = tuple(axis for axis in range(len(shape)) if data.draw(st.booleans()))
+    agrees("sum", data.draw(arrays(*shape)), axes, optional=True)
+    agrees("sum", data.draw(arrays(*shape)).copy("K"), axes[:1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["relu", "tanh", "sigmoid", "silu", "leaky_relu 0.2", "elu 1.5", "gelu 0", "gelu 1"],
+)
+@seeded(10)
+@given(data=st.data(), shape=shapes())
+def test_activations(call, data, shape):
+    name, *rest = call.split()
+    x, gy = data.draw(arrays(*shape)), data.draw(arrays(*shape))
+    agrees(name, x, *map(float, rest))
+    agrees(f"{name}_grad", x, gy, *map(float, rest))
+
+
+@seeded(30)
+@given(st.data(), shapes(least=1), st.sampled_from(["softmax", "log_softmax"]))
+def test_softmax(data, shape, name):
+    x, gy = data.draw(arrays(*shape)), data.draw(arrays(*shape))
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    agrees(name, x, axis)
+    agrees(f"{name}_grad", x, gy + 1, axis)
+
+
+@seeded(30)
+@given(st.data(), st.tuples(FEW, FEW, LENGTHS, LENGTHS), st.booleans())
+def test_attention_weights(data, shape, causal):
+    bias = data.draw(st.none() | arrays(*(1, 1, 1, 1, *thinned(data.draw, shape))[-4:]))
+    if bias is not None and data.draw(st.booleans()):
+        bias = numpy.where(bias < 0, -numpy.inf, bias)
+    agrees("attention_weights", data.draw(arrays(*shape)), bias, causal, 0.3)
+
+
+@seeded(80)
+@given(st.data(), st.lists(FEW, max_size=2), *[LENGTHS | st.sampled_from([0, 300])] * 3)
+def test_matmul(data, batch, m, n, k):
+    draw = data.draw
+    a, b = draw(arrays(*thinned(draw, batch), m, k)), draw(arrays(*batch, k, n))
+    agrees("matmul", a, b)
+    agrees("matmul", b.mT, a.mT)
+
+
+@seeded(40)
+@given(st.data(), *[LENGTHS | st.sampled_from([0, 300])] * 3)
+def test_linear(data, rows, inputs, outputs):
+    draw = data.draw
+    x, W = draw(arrays(rows, inputs)), draw(arrays(outputs, inputs))
+    agrees("linear", x, W, draw(st.none() | arrays(outputs)))
+    agrees("linear_grad", x, W, draw(arrays(rows, outputs)), draw(st.tuples(*[st.booleans()] * 3)))
+
+
+@st.composite
+def windows(draw):
+    """A window, and a size of image that it fits."""
+    axes = draw(st.sampled_from([1, 2, 2, 2, 3]))
+
+    def field(entries):
+        return draw(st.tuples(*[entries] * axes) | entries.map(lambda each: (each,) * axes))
+
+    pads, steps = st.sampled_from([0, 0, 1, 1, 2, 4]), st.sampled_from([1, 1, 2, 3])
+    before = field(pads)
+    after = before if draw(st.booleans()) else field(pads)
+    window = Window(field(st.integers(1, 5 - axes // 2)), field(steps), before, after, field(steps))
+    size = field(st.integers(1, (70, 19, 6)[axes - 1]))
+    assume(min(window.output_size(size)) > 0)
+    return window, size
+
+
+CHANNELS = st.sampled_from([1, 2, 3, 8, 16, 17, 32, 40])
+
+
+@seeded(100)
+@given(st.data(), windows(), FEW, st.sampled_from([1, 1, 1, 2, 8]), CHANNELS, CHANNELS)
+def test_convolution(data, geometry, batch, groups, channels, filters):
+    draw, (window, size) = data.draw, geometry
+    if groups == 8:
+        channels, filters = min(channels, 2), min(filters, 3)
+    x = draw(arrays(batch, groups * channels, *size))
+    W = draw(arrays(groups * filters, channels, *window.ksize))
+    gy = draw(arrays(batch, groups * filters, *window.output_size(size)))
+    agrees("convolution", x, W, draw(st.none() | arrays(groups * filters)), window, groups)
+    agrees("convolution_grad_input", gy, W, x.shape, window, groups)
+    agrees("convolution_grad_weight", x, gy, window, groups)
+
+
+@seeded(60)
+@given(st.data(), windows(), FEW, CHANNELS)
+def test_pooling(data, geometry, batch, channels):
+    window, size = geometry
+    x = data.draw(arrays(batch, channels, *size))
+    gy = data.draw(arrays(batch, channels, *window.output_size(size)))
+    agrees("max_pool", x, window)
+    agrees("max_pool_grad", x, gy, window, forward=("max_pool", x, window))
+    dilated = max(window.dilate) > 1
+    agrees("average_pool", x, window, optional=dilated)
+    agrees("average_pool_grad", gy, x.shape, window, optional=dilated)
+
+
+@seeded(40)
+@given(st.data(), shapes(least=2, most=5))
+def test_batch_norm(data, shape):
+    x, gy = data.draw(arrays(*shape)), data.draw(arrays(*shape))
+    gamma, beta, mean, var = (data.draw(arrays(shape[1])) for _ in range(4))
+    agrees("batch_norm", x, gamma, beta, mean, abs(var), 0.5, 0.9)
+    forward = "batch_norm", x, gamma, beta, None, None, 0.5, 0.9
+    agrees("batch_norm_grad", x, gamma, gy, 0.5, forward=forward)
+    agrees("fixed_batch_norm", x, gamma, beta, mean, abs(var), 0.5)
+    agrees("fixed_batch_norm_grad", x, gamma, mean, abs(var), gy, 0.5)
+
+
+@seeded(30)
+@given(st.data(), shapes(least=2, most=2))
+def test_layer_norm(data, shape):
+    x, gy = data.draw(arrays(*shape)), data.draw(arrays(*shape))
+    gamma, beta = data.draw(arrays(shape[1])), data.draw(arrays(shape[1]))
+    agrees("layer_norm", x, gamma, beta, 0.5)
+    agrees("layer_norm_grad", x, gamma, gy, 0.5, forward=("layer_norm", x, gamma, beta, 0.5))
+
+
+@seeded(30)
+@given(st.data(), shapes(least=2, most=2), st.sampled_from([None, -1, 0]), st.sampled_from("hil"))
+def test_labels(data, shape, ignore, dtype):
+    (rows, classes), x = shape, data.draw(arrays(*shape))
+    t = numpy.random.default_rng(0).integers(ignore or 0, classes, rows).astype(dtype)[::-1]
+    agrees("cross_entropy", x, t, ignore)
+    gy = data.draw(arrays(rows))
+    agrees("cross_entropy_grad", x, t, gy, ignore, forward=("cross_entropy", x, t, ignore))
+    agrees("embedding", x.T, t[:50], ignore)
+    agrees("embedding_grad", t, x[:, :50], classes, ignore)
+
+
+@seeded(30)
+@given(st.data(), LENGTHS, LENGTHS)
+def test_lstm(data, rows, units):
+    c_prev, c, gc, gh = (data.draw(arrays(rows, units)) for _ in range(4))
+    x = data.draw(arrays(rows, 4 * units))
+    agrees("lstm", c_prev, x)
+    agrees("lstm_grad", c_prev, x, c, data.draw(st.sampled_from([gc, None])), gh)
+
+
+@seeded(20)
+@given(st.data(), st.lists(shapes(), max_size=4))
+def test_optimizer_steps(data, sizes):
+    grads = [data.draw(arrays(*shape)) for shape in sizes]
+    params, ms = ([data.draw(arrays(*shape)).copy() for shape in sizes] for _ in range(2))
+    agrees("add_scaled", params, grads, -0.1)
+    agrees("momentum_step", params, grads, ms, 0.1, 0.9)
+    vs = [numpy.array(m * m) for m in ms]
+    agrees("adam_step", params, grads, ms, vs, 0.1, 0.9, 0.99, 1e-8, len(sizes) % 2 * 0.01)

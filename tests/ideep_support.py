@@ -1,0 +1,130 @@
+"""For tests/ideep: calling the plugin's kernels directly, beside float64 results from native."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+import hypothesis
+import numpy
+import pytest
+from hypothesis import strategies as st
+
+import kusari
+from kusari import extend
+from kusari.errors import BackendUnavailable
+from kusari.kernels import Declined
+
+try:
+    DEVICE = kusari.get_device("@intel64")
+except BackendUnavailable as reason:
+    pytest.skip(str(reason), allow_module_level=True)
+
+MODES = ("always", "auto")
+
+
+def seeded(examples):
+    """Settings for a property test. IDEEP_TEST_EFFORT multiplies the number of examples."""
+    return hypothesis.settings(
+        max_examples=examples * int(os.environ.get("IDEEP_TEST_EFFORT", "1")),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+
+
+def own_kernels(mode="auto"):
+    """The compiled functions, with no table to fall back on."""
+    with kusari.using_config("use_ideep", mode):
+        return DEVICE.kernel_table().kernels
+
+
+def passed_on(result):
+    return result is NotImplemented or isinstance(result, Declined)
+
+
+def values(*shape):
+    return numpy.random.uniform(-2, 2, shape).astype(numpy.float32)
+
+
+@st.composite
+def arrays(draw, *shape, writeable=False):
+    """Random float32 values in memory of any axis order, with steps, reversals and repeats."""
+    rng = numpy.random.default_rng(draw(st.integers(0, 9)))
+    order = draw(st.permutations(range(len(shape))) | st.just(range(len(shape))))
+    odd = st.sampled_from([1, 1, 2, -1] if writeable else [1, 1, 2, -1, 0])
+    steps = draw(st.just([1] * len(shape)) | st.tuples(*[odd] * len(shape)))
+    stored = [length * abs(step) if step else 1 for length, step in zip(shape, steps, strict=True)]
+    base = rng.uniform(-2, 2, [stored[axis] for axis in order]).astype(numpy.float32)
+    view = base.transpose([order.index(axis) for axis in range(len(shape))])
+    view = view[*[slice(None, None, step or 1) for step in steps], ...]
+    return view if writeable else numpy.broadcast_to(view, shape)
+
+
+def _convert(value, convert):
+    if type(value) in (tuple, list):
+        return type(value)(_convert(each, convert) for each in value)
+    is_float32 = isinstance(value, numpy.ndarray) and value.dtype == numpy.float32
+    return convert(value) if is_float32 else value
+
+
+def _assert_close(actual, exact):
+    if type(exact) in (tuple, list):
+        for each in zip(actual, exact, strict=True):
+            _assert_close(*each)
+    elif isinstance(exact, numpy.ndarray) and exact.dtype == numpy.float64:
+        assert type(actual) is numpy.ndarray
+        assert (actual.dtype, actual.shape) == (numpy.float32, exact.shape)
+        scale = numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1)
+        numpy.testing.assert_allclose(actual, exact, rtol=0, atol=2e-5 * scale)
+    elif exact is None:
+        assert actual is None
+
+
+def agrees(name, *args, forward=None, optional=False):
+    """Check a kernel in both modes. ``forward`` is the name and arguments that make its cache.
+
+    Unless ``optional``, the plugin must take the call itself.
+    """
+    declaration = extend.DECLARATIONS[name]
+    wide = _convert(args, lambda array: array.astype(numpy.float64))
+    with kusari.using_config("use_ideep", "never"), numpy.errstate(all="ignore"):
+        exact = getattr(extend.kernels_of(DEVICE), name)(*wide, *[None] * declaration.takes_cache)
+    for mode in MODES:
+        kernels = own_kernels(mode)
+        caches = [[None] * declaration.takes_cache]
+        if forward and not passed_on(made := kernels[forward[0]](*forward[1:])):
+            caches.append([made[-1]])
+        for cache in caches:
+            given = _convert(args, lambda array: array.copy("K")) if declaration.updates else args
+            result = kernels[name](*given, *cache)
+            if passed_on(result):
+                assert optional, f"{name} passed the call on: {result}"
+                continue
+            kept = slice(-1) if declaration.makes_cache else slice(None)
+            _assert_close(*(each[kept] if type(each) is tuple else each for each in (result, exact)))
+            if declaration.updates:
+                _assert_close(given, wide)
+
+
+_PRELUDE = """
+import numpy, kusari, kusari_ideep
+import kusari.functions as F
+def ones(*shape):
+    return numpy.ones(shape, numpy.float32)
+"""
+
+
+def run_python(code, **variables):
+    """The output of statements in a new process, which must succeed. ``None`` unsets a variable."""
+    environment = os.environ | {"KUSARI_USE_IDEEP": None, "OMP_WAIT_POLICY": "passive"} | variables
+    done = subprocess.run(
+        [sys.executable, "-c", _PRELUDE + textwrap.dedent(code)],
+        env={name: value for name, value in environment.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout
