@@ -1,0 +1,79 @@
+"""Datasets made of other datasets: side by side, end to end, or through a function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from kusari.dataset.dataset_mixin import DatasetMixin
+
+
+def _common_length(owner: object, datasets: Collection[Any]) -> int:
+    lengths = [len(each) for each in datasets]
+    if len(set(lengths)) != 1:
+        name = type(owner).__name__
+        raise ValueError(f"{name}: expected one or more datasets of one length, got {lengths}")
+    return lengths[0]
+
+
+class TupleDataset:
+    """Example ``i`` is the tuple of example ``i`` of each dataset."""
+
+    def __init__(self, *datasets: Any) -> None:
+        self._datasets = datasets
+        self._length = _common_length(self, datasets)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        fields = [each[index] for each in self._datasets]
+        return list(zip(*fields, strict=True)) if isinstance(index, slice) else tuple(fields)
+
+
+class DictDataset:
+    """Example ``i`` is a dictionary with example ``i`` of each dataset under its keyword."""
+
+    def __init__(self, /, **datasets: Any) -> None:
+        self._datasets = datasets
+        self._length = _common_length(self, datasets.values())
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        fields = {key: each[index] for key, each in self._datasets.items()}
+        if not isinstance(index, slice):
+            return fields
+        return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+
+class ConcatenatedDataset(DatasetMixin):
+    """The examples of the first dataset, then those of the second, and so on."""
+
+    def __init__(self, *datasets: Any) -> None:
+        self._datasets = datasets
+
+    def __len__(self) -> int:
+        return sum(map(len, self._datasets))
+
+    def get_example(self, i: int) -> Any:
+        rest = i
+        for each in self._datasets:
+            if 0 <= rest < len(each):
+                return each[rest]
+            rest -= len(each)
+        raise IndexError(f"ConcatenatedDataset: index {i} is not in range({len(self)})")
+
+
+class TransformDataset(DatasetMixin):
+    """Example ``i`` is ``transform(dataset[i])``, computed each time that it is asked for."""
+
+    def __init__(self, dataset: Any, transform: Callable[[Any], Any]) -> None:
+        self._dataset, self._transform = dataset, transform
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def get_example(self, i: int) -> Any:
+        return self._transform(self._dataset[i])

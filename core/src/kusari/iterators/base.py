@@ -1,0 +1,206 @@
+"""Which examples make up each batch, and how that survives a save and a load."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy
+
+from kusari.dataset.iterator import Iterator
+from kusari.devices.device import HostArray
+from kusari.iterators import seeding
+from kusari.iterators.order_samplers import ShuffleOrderSampler
+from kusari.serializer import Deserializer
+
+Sampler = Callable[[HostArray, int], Any]
+
+
+class Cursor(NamedTuple):
+    """A point between two batches."""
+
+    epoch: int = 0
+    position: int = 0
+    is_new_epoch: bool = False
+    previous_epoch_detail: float = -1.0
+
+
+def positive(owner: object, name: str, value: Any) -> int:
+    """``value``, which must be an integer above zero."""
+    if not isinstance(value, (int, numpy.integer)) or value < 1:
+        raise ValueError(f"{type(owner).__name__}: {name} must be 1 or more, got {value!r}")
+    return operator.index(value)
+
+
+class IndexIterator(Iterator):
+    """The part of an iterator that does not depend on who loads the examples.
+
+    The first order comes from ``numpy.random``, as in Chainer. Later ones, and the draws of
+    workers, follow from a seed that is taken there at the same time and saved with the position.
+    """
+
+    _has_workers = False
+    _order_key = "order"
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool,
+        shuffle: bool | None,
+        order_sampler: Sampler | None,
+    ) -> None:
+        if shuffle is not None and order_sampler is not None:
+            raise ValueError(f"{type(self).__name__}: pass shuffle or order_sampler, not both")
+        if order_sampler is None and (shuffle is None or shuffle):
+            order_sampler = ShuffleOrderSampler()
+        self.dataset, self.order_sampler = dataset, order_sampler
+        self.batch_size = positive(self, "batch_size", batch_size)
+        self._repeat, self._shuffle = repeat, shuffle
+        self.reset()
+
+    def reset(self) -> None:
+        """Go back to the start of the first epoch, with a new order."""
+        self._cursor = Cursor()
+        # By epoch: the current order, and those that prefetching has asked for already.
+        self._orders: dict[int, HostArray] = {}
+        if self.order_sampler is not None:
+            first = self.order_sampler(numpy.arange(len(self.dataset)), 0)
+            self._orders[0] = numpy.array(first)
+        needs_seed = self._has_workers or self._orders
+        self._seed = seeding.draw_seed(consume=self._has_workers) if needs_seed else 0
+
+    @property
+    def repeat(self) -> bool:
+        """Whether it goes on after the first epoch."""
+        return self._repeat
+
+    @repeat.setter
+    def repeat(self, value: bool) -> None:
+        self._repeat = value
+
+    @property
+    def current_position(self) -> int:
+        """How many examples of this epoch it has given."""
+        return self._cursor.position
+
+    @property
+    def epoch(self) -> int:
+        """The number of finished epochs."""
+        return self._cursor.epoch
+
+    @property
+    def is_new_epoch(self) -> bool:
+        """Whether the last batch finished an epoch."""
+        return self._cursor.is_new_epoch
+
+    @property
+    def epoch_detail(self) -> float:
+        """``epoch`` plus the finished fraction of the current one."""
+        cursor = self._cursor
+        return cursor.epoch + cursor.position / (self._epoch_size or 1)
+
+    @property
+    def previous_epoch_detail(self) -> float | None:
+        """``epoch_detail`` before the last batch, or ``None`` before the first."""
+        detail = self._cursor.previous_epoch_detail
+        return None if detail < 0 else detail
+
+    @property
+    def _order(self) -> HostArray | None:
+        return self._orders.get(self._cursor.epoch)
+
+    @property
+    def _epoch_size(self) -> int:
+        order = self._orders.get(self._cursor.epoch)
+        return len(self.dataset if order is None else order)
+
+    def _plan(self, cursor: Cursor) -> tuple[list[int], Cursor] | None:
+        """The indices of the batch at ``cursor`` and the cursor after it; ``None`` at the end."""
+        epoch, position, size = cursor.epoch, cursor.position, self._epoch_size
+        if not self._repeat and (epoch > 0 or size == 0):
+            return None
+        if size == 0:
+            raise ValueError(f"{type(self).__name__}: cannot repeat an empty dataset")
+        indices: list[int] = []
+        while len(indices) < self.batch_size and (self._repeat or epoch == 0):
+            order = self._orders.get(epoch)
+            stop = min(position + self.batch_size - len(indices), size)
+            indices += range(position, stop) if order is None else order[position:stop].tolist()
+            if stop == size:
+                epoch, stop = epoch + 1, 0
+                if order is not None and epoch not in self._orders:
+                    self._orders[epoch] = self._sample(order, position, epoch)
+            position = stop
+        detail = cursor.epoch + cursor.position / size
+        return indices, Cursor(epoch, position, epoch > cursor.epoch, detail)
+
+    def _sample(self, order: HostArray, position: int, epoch: int) -> HostArray:
+        if not self._repeat or self.order_sampler is None:
+            return order
+        with seeding.own_streams():
+            seeding.seed_thread((self._seed, seeding.ORDER, epoch))
+            sampled = numpy.array(self.order_sampler(order.copy(), position))
+        if len(sampled) != len(order):
+            raise ValueError(
+                f"{type(self).__name__}: order_sampler gave {len(sampled)} indices after "
+                f"{len(order)}; every epoch must have as many"
+            )
+        return sampled
+
+    def _move_to(self, cursor: Cursor) -> None:
+        self._cursor = cursor
+        if cursor.is_new_epoch:
+            self._orders = {at: order for at, order in self._orders.items() if at >= cursor.epoch}
+
+    def serialize(self, serializer: Any) -> None:
+        """Save or load the position, under Chainer's keys, and what decides all later batches."""
+        loading = isinstance(serializer, Deserializer)
+        if loading:
+            serializer.restore_on_failure(self)
+        position = serializer("current_position", self.current_position)
+        epoch = serializer("epoch", self.epoch)
+        is_new_epoch = serializer("is_new_epoch", self.is_new_epoch)
+        orders = self._serialize_order(serializer)
+        size = len(orders[0] if orders else self.dataset)
+        try:
+            detail = serializer("previous_epoch_detail", self._cursor.previous_epoch_detail)
+        except KeyError:  # Chainer 1 did not save it
+            detail = max(epoch + (position - self.batch_size) / (size or 1), 0.0)
+            detail = detail if epoch or position else -1.0
+        seed = self._seed
+        with contextlib.suppress(KeyError):  # Chainer saves nothing from here on
+            seed = serializer("seed", seed)
+            if orders:
+                ahead = [order for at, order in sorted(self._orders.items()) if at > self.epoch]
+                held = None if loading else numpy.array(ahead, int).reshape(len(ahead), size)
+                stored = serializer("next_orders", held)
+                orders += [] if stored is None else list(stored)
+                getattr(self.order_sampler, "serialize", lambda _: None)(serializer["sampler"])
+        if loading:
+            self._check_loaded(position, size, orders)
+            self._cursor = Cursor(epoch, position, is_new_epoch, detail)
+            self._orders, self._seed = dict(enumerate(orders, epoch)), seed
+
+    def _serialize_order(self, serializer: Any) -> list[HostArray]:
+        if self._order is None:
+            if self._order_key == "_order":
+                with contextlib.suppress(KeyError):
+                    serializer("_order", None)
+            return []
+        try:
+            return [serializer(self._order_key, self._order.copy())]
+        except KeyError as missing:  # Chainer's iterators disagree on the key
+            with contextlib.suppress(KeyError):
+                other = "_order" if self._order_key == "order" else "order"
+                return [serializer(other, self._order.copy())]
+            raise missing
+
+    def _check_loaded(self, position: int, size: int, orders: list[HostArray]) -> None:
+        if not 0 <= position < max(size, 1) or any(each.shape != (size,) for each in orders):
+            raise ValueError(
+                f"{type(self).__name__}: the saved position {position} is from another dataset "
+                f"than this one of {size} examples"
+            )

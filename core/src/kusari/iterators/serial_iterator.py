@@ -1,0 +1,39 @@
+"""Loading examples in the caller's own thread."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from kusari.iterators.base import IndexIterator, Sampler
+
+
+class SerialIterator(IndexIterator):
+    """Loads each batch when it is asked for.
+
+    Args:
+        dataset: Anything with a length that integers can index.
+        batch_size: The number of examples in a batch. A batch runs on into the next epoch.
+        repeat: If false, it stops after one epoch, whose last batch may be short.
+        shuffle: Whether each epoch has a new random order; by default it has.
+        order_sampler: Instead of ``shuffle``, a function from the current order and position to
+            the order of the next epoch.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int,
+        repeat: bool = True,
+        shuffle: bool | None = None,
+        order_sampler: Sampler | None = None,
+    ) -> None:
+        super().__init__(dataset, batch_size, repeat, shuffle, order_sampler)
+
+    def __next__(self) -> list[Any]:
+        plan = self._plan(self._cursor)
+        if plan is None:
+            raise StopIteration
+        indices, after = plan
+        self._move_to(after)
+        dataset = self.dataset
+        return [dataset[index] for index in indices]
