@@ -4,6 +4,11 @@
 #: there is one, and those of its top package. The recurrent files are also at their paths from
 #: before version 7.
 FILES = {
+    "dataset": "convert dataset_mixin download iterator",
+    "datasets": """
+        cifar concatenated_dataset dict_dataset fashion_mnist image_dataset kuzushiji_mnist mnist
+        pickle_dataset ptb sub_dataset svhn text_dataset transform_dataset tuple_dataset
+    """,
     "distributions": """
         bernoulli beta categorical cauchy chisquare dirichlet exponential gamma geometric gumbel
         independent laplace log_normal multivariate_normal normal one_hot_categorical pareto poisson
@@ -52,6 +57,7 @@ FILES = {
     "functions.rnn": "lstm n_step_gru n_step_lstm n_step_rnn slstm tree_lstm",
     "functions.util": "forget",
     "initializers": "constant normal orthogonal sampling uniform",
+    "iterators": "multiprocess_iterator multithread_iterator order_samplers serial_iterator",
     "link_hooks": "spectral_normalization timer weight_standardization",
     "links.activation": "maxout prelu simplified_dropconnect swish",
     "links.connection": """
@@ -97,6 +103,7 @@ SOURCES = {
     "basic_math": ("kusari.functions",),
     "computational_graph": ("kusari.computational_graph",),
     "configuration": ("kusari.configuration",),
+    "dataset.convert": ("kusari.dataset.convert", "chainer._private"),
     "device_resident": ("kusari.device_resident",),
     "distribution": ("kusari.distribution", "kusari.distributions"),
     "function": ("kusari.autograd.function", "kusari.autograd.hooks", "kusari"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import kusari
+from kusari.dataset import convert
 from kusari.types import Array, Shape
 
 __all__: list[str] = []
@@ -10,6 +11,7 @@ __all__: list[str] = []
 #: Of ``serializers.hdf5``: whether HDF5 files can be read and written.
 _available = hasattr(getattr(kusari, "serializers", None), "load_hdf5")
 
+_call_converter, _concat_arrays = convert.call_converter, convert.stack
 _get_initializer = kusari.initializers.as_initializer
 
 

@@ -1,5 +1,7 @@
 """Kusari: a define-by-run deep learning framework whose backends are plugins."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from kusari import (
     backend,
     computational_graph,
@@ -14,7 +16,6 @@ from kusari import (
     optimizer_hooks,
     optimizers,
     reporter,
-    serializers,
     utils,
 )
 from kusari.autograd import variable
@@ -58,15 +59,21 @@ from kusari.sequential import Sequential
 from kusari.serializer import AbstractSerializer, Deserializer, Serializer
 from kusari.summary import DictSummary, Summary
 
+if _TYPE_CHECKING:
+    from kusari import dataset, datasets, iterators, serializers
+
 __version__ = "0.1.0"
 
 #: Set it to silence ``utils.experimental``.
 disable_experimental_feature_warning = False
 
 
+_LAZY = ("dataset", "datasets", "gradient_check", "iterators", "serializers", "testing")
+
+
 def __getattr__(name: str) -> object:
-    """Load the test kit on first use, so that programs do not pay for it."""
-    if name in ("gradient_check", "testing"):
+    """Load these packages on first use, so that programs pay only for what they need."""
+    if name in _LAZY:
         import importlib
 
         return importlib.import_module(f"{__name__}.{name}")
