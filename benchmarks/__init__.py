@@ -1,0 +1,1 @@
+"""Kusari beside PyTorch and Chainer. docs/performance.md has the method and the figures."""

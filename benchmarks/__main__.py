@@ -1,0 +1,63 @@
+"""Time Kusari beside PyTorch and Chainer, and check that they compute the same values."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+
+from benchmarks import report
+from benchmarks.sections import SECTIONS, Run, check
+from benchmarks.sides import ROOT, real_chainer
+from benchmarks.workloads import SPOT_CHECKS, WORKLOADS
+
+
+def parse() -> argparse.Namespace:
+    names = [each.name for each in WORKLOADS + SPOT_CHECKS]
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
+    add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    add("--rounds", type=int, default=3, help="processes for each side")
+    add("--seconds", type=float, default=1, help="how long each process times steps")
+    add("--chainer", metavar="PYTHON", help="an interpreter that has the real Chainer")
+    add("--check", action="store_true", help="only compare values, at tiny sizes")
+    add("--publish", action="store_true", help="also write the figures into docs/performance.md")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(names):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    if args.rounds < 1 or not args.seconds > 0:
+        parser.error("expected positive --rounds and --seconds")
+    if args.publish and args.workloads:
+        parser.error("--publish takes all workloads")
+    for library in ["torch"] if args.check else ["torch", "matplotlib"]:
+        if not importlib.util.find_spec(library):
+            parser.error(f"{library} is missing: pip install --group bench")
+    return args
+
+
+def main() -> None:
+    args = parse()
+    run = Run(args.workloads, args.rounds, args.seconds, args.chainer and real_chainer(args.chainer))
+    if args.check:
+        return check(run)
+    tables = {"machine": report.table(report.machine())}
+    print(tables["machine"], end="")
+    for name in args.sections:
+        rows = []
+        for row in SECTIONS[name](run):
+            rows.append(row)
+            text = report.table(rows)
+            print(text.splitlines()[-1] if rows[1:] else f"\n{name}\n{text.rstrip()}", flush=True)
+            tables[name] = text
+    results = ROOT / "results"
+    results.mkdir(exist_ok=True)
+    (results / "benchmarks.md").write_text("".join(f"## {n}\n\n{t}\n" for n, t in tables.items()))
+    for folder in [results, *[ROOT / "docs"] * args.publish] if run.ratios else []:
+        report.chart(run.ratios, folder / "performance.svg")
+    if args.publish:
+        report.fill(ROOT / "docs/performance.md", tables)
+    print(f"\nThe results are in {results}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,140 @@
+"""The parts of a run. Each measures something and gives the rows of a table."""
+
+from __future__ import annotations
+
+import json
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from benchmarks.sides import KUSARI, NATIVE, PYTORCH, Side, compare, expect_same
+from benchmarks.workloads import SPOT_CHECKS, WORKLOADS, Workload
+
+Rows = Iterator[dict[str, str]]
+
+
+@dataclass
+class Run:
+    """The settings of a run, and the ratios for its chart."""
+
+    names: list[str]
+    rounds: int
+    seconds: float
+    chainer: Side | None
+    ratios: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def chosen(self, workloads: list[Workload]) -> list[Workload]:
+        return [each for each in workloads if not self.names or each.name in self.names]
+
+    def compare(self, workload: Workload, *sides: Side, **changes: object) -> list[dict[str, float]]:
+        job = workload.job(**changes)
+        return list(compare(workload.name, job, list(sides), self.rounds, self.seconds).values())
+
+
+def _milliseconds(result: dict[str, float]) -> str:
+    value = result["seconds"] * 1000
+    return f"{value:,.{2 if value < 10 else 1 if value < 100 else 0}f}"
+
+
+def _judged(value: float, most: float | None) -> str:
+    return f"{value:.2f}" + (" (miss)" if most is not None and value > most else "")
+
+
+def _beside_pytorch(run: Run, workload: Workload, **changes: object) -> tuple[float, dict[str, str]]:
+    ours, theirs = run.compare(workload, KUSARI, PYTORCH, **changes)
+    ratio, heavier = ours["seconds"] / theirs["seconds"], ours["megabytes"] > theirs["megabytes"]
+    return ratio, {
+        "Kusari, ms": _milliseconds(ours),
+        "PyTorch, ms": _milliseconds(theirs),
+        "Ratio": _judged(ratio, workload.target),
+        **({"Target": str(workload.target)} if workload.target else {}),
+        "Kusari, MB": f"{ours['megabytes']:,.0f}" + " (miss)" * heavier,
+        "PyTorch, MB": f"{theirs['megabytes']:,.0f}",
+    }
+
+
+def stated(run: Run) -> Rows:
+    for workload in run.chosen(WORKLOADS):
+        ratio, cells = _beside_pytorch(run, workload)
+        run.ratios[workload.name] = ratio, workload.target or 1
+        yield {"Workload": f"`{workload.name}`", **cells}
+
+
+def sizes(run: Run) -> Rows:
+    for workload in run.chosen(WORKLOADS):
+        for changes in workload.others:
+            size = ", ".join(f"{key} {value}" for key, value in changes.items())
+            cells = _beside_pytorch(run, workload, **changes)[1]
+            yield {"Workload": f"`{workload.name}`", "Size": size, **cells}
+
+
+def layers(run: Run) -> Rows:
+    for workload in run.chosen(SPOT_CHECKS):
+        cells = _beside_pytorch(run, workload)[1]
+        yield {"Layer": f"`{workload.name}`", "Size": workload.step, **cells}
+
+
+def native(run: Run) -> Rows:
+    ratios = []
+    for workload in run.chosen(WORKLOADS):
+        ours, *theirs = run.compare(workload, NATIVE, *filter(None, [run.chainer]))
+        row = {"Workload": f"`{workload.name}`", "Native, ms": _milliseconds(ours)}
+        for chainer in theirs:
+            ratios.append(ours["seconds"] / chainer["seconds"])
+            row |= {"Chainer, ms": _milliseconds(chainer), "Ratio": _judged(ratios[-1], 1)}
+        yield row
+    if ratios:
+        mean = _judged(statistics.geometric_mean(ratios), 0.5)
+        yield {"Workload": "geometric mean", "Native, ms": "", "Chainer, ms": "", "Ratio": mean}
+
+
+def growth(run: Run) -> Rows:
+    for workload in run.chosen(WORKLOADS):
+        if workload.grows:
+            key, value = workload.grows
+            small, large = (run.compare(workload, KUSARI, **{key: n * value})[0] for n in (1, 10))
+            yield {
+                "Workload": f"`{workload.name}`",
+                "Change": f"{key} {value:,} to {10 * value:,}",
+                "Time": _judged(large["seconds"] / small["seconds"], 12),
+                "Memory": _judged(large["added_megabytes"] / max(small["added_megabytes"], 1), 12),
+            }
+
+
+def memory(run: Run) -> Rows:
+    for kind, label in (("steps", "one shape"), ("shapes", "1,000 shapes")):
+        half, whole = json.loads(KUSARI.python_output("-m", "benchmarks.flat_memory", kind))
+        yield {
+            "Training on": label,
+            "After 500 steps, MB": f"{half:.1f}",
+            "After 1,000, MB": f"{whole:.1f}",
+            "Ratio": _judged(whole / half, 1.05),
+        }
+
+
+def imports(run: Run) -> Rows:
+    code = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
+    times: dict[str, list[float]] = {"numpy": [], "kusari": [], "torch": []}
+    for _ in range(2 * run.rounds + 1):
+        for name, seconds in times.items():
+            seconds.append(float(KUSARI.python_output("-c", code.format(name))))
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    for name, median in medians.items():
+        ratio = _judged(median / medians["numpy"], 2 if name == "kusari" else None)
+        yield {"Import": f"`{name}`", "Seconds": f"{median:.3f}", "Ratio to NumPy": ratio}
+
+
+SECTIONS: dict[str, Callable[[Run], Rows]] = {
+    each.__name__: each for each in (stated, sizes, layers, native, growth, memory, imports)
+}
+
+
+def check(run: Run) -> None:
+    """Compare all sides' values at tiny sizes, with no timing."""
+    workloads = run.chosen(WORKLOADS + SPOT_CHECKS)
+    jobs = [each.job(**each.tiny) for each in workloads]
+    sides = [KUSARI, NATIVE, PYTORCH, *filter(None, [run.chainer])]
+    results = {side.name: side.run(jobs, 0) for side in sides}
+    for i, workload in enumerate(workloads):
+        expect_same(workload.name, {side: each[i] for side, each in results.items()})
+        print(f"{workload.name}: the same on {', '.join(results)}")
