@@ -37,7 +37,9 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     args = parse()
-    run = Run(args.workloads, args.rounds, args.seconds, args.chainer and real_chainer(args.chainer))
+    run = Run(
+        args.workloads, args.rounds, args.seconds, args.chainer and real_chainer(args.chainer)
+    )
     if args.check:
         return check(run)
     tables = {"machine": report.table(report.machine())}

@@ -26,7 +26,9 @@ class Run:
     def chosen(self, workloads: list[Workload]) -> list[Workload]:
         return [each for each in workloads if not self.names or each.name in self.names]
 
-    def compare(self, workload: Workload, *sides: Side, **changes: object) -> list[dict[str, float]]:
+    def compare(
+        self, workload: Workload, *sides: Side, **changes: object
+    ) -> list[dict[str, float]]:
         job = workload.job(**changes)
         return list(compare(workload.name, job, list(sides), self.rounds, self.seconds).values())
 
@@ -40,7 +42,9 @@ def _judged(value: float, most: float | None) -> str:
     return f"{value:.2f}" + (" (miss)" if most is not None and value > most else "")
 
 
-def _beside_pytorch(run: Run, workload: Workload, **changes: object) -> tuple[float, dict[str, str]]:
+def _beside_pytorch(
+    run: Run, workload: Workload, **changes: object
+) -> tuple[float, dict[str, str]]:
     ours, theirs = run.compare(workload, KUSARI, PYTORCH, **changes)
     ratio, heavier = ours["seconds"] / theirs["seconds"], ours["megabytes"] > theirs["megabytes"]
     return ratio, {

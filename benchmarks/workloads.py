@@ -152,7 +152,11 @@ SPOT_CHECKS = [
         groups=144,
     ),
     _layer(
-        "conv_1d", "width 5, 128 channels, length 400, batch 32", [32, 128, 400], filters=128, ksize=5
+        "conv_1d",
+        "width 5, 128 channels, length 400, batch 32",
+        [32, 128, 400],
+        filters=128,
+        ksize=5,
     ),
     _layer(
         "conv_3d",

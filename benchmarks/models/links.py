@@ -47,7 +47,9 @@ def training(model: Any, optimizer: Any, loss_of: Step) -> Step:
 
 def classifying(model: Any, optimizer: Any, device: Any, classes: int, *shape: int) -> Step:
     x, t = send(device, data.values("x", *shape), data.labels("t", classes, shape[0]))
-    return training(prepared(model, device), optimizer, lambda: F.softmax_cross_entropy(model(x), t))
+    return training(
+        prepared(model, device), optimizer, lambda: F.softmax_cross_entropy(model(x), t)
+    )
 
 
 class Dense(framework.ChainList):

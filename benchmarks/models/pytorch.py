@@ -110,7 +110,9 @@ class ResNet(nn.Module):
         for stage, depth in enumerate(depths):
             outputs = width * 2**stage * (4 if bottleneck else 1)
             for i in range(depth):
-                self.blocks.append(Residual(inputs, outputs, 2 if stage and not i else 1, bottleneck))
+                self.blocks.append(
+                    Residual(inputs, outputs, 2 if stage and not i else 1, bottleneck)
+                )
                 inputs = outputs
         self.head = nn.Linear(inputs, classes)
 
@@ -287,7 +289,9 @@ def convolution(
 ) -> Step:
     batch, channels, *size = image
     layer = getattr(nn, f"Conv{'Transpose' * transposed}{len(size)}d")
-    model = prepared(layer(channels, filters, ksize, stride, (ksize - 1) // 2, groups=groups), device)
+    model = prepared(
+        layer(channels, filters, ksize, stride, (ksize - 1) // 2, groups=groups), device
+    )
 
     def images(name: str, *shape: int) -> Any:
         tensor = send(device, data.values(name, *shape))[0].movedim(-1, 1)

@@ -54,10 +54,12 @@ from kusari.initializer import Initializer
 from kusari.link import Link
 from kusari.link_hook import LinkHook
 from kusari.optimizer import GradientMethod, Optimizer, UpdateRule
+from kusari.profiler import profile
 from kusari.reporter import Reporter, get_current_reporter, report, report_scope
 from kusari.sequential import Sequential
 from kusari.serializer import AbstractSerializer, Deserializer, Serializer
 from kusari.summary import DictSummary, Summary
+from kusari.threads import get_num_threads, set_num_threads
 
 if _TYPE_CHECKING:
     from kusari import dataset, datasets, iterators, serializers

@@ -107,6 +107,7 @@ class _ThreadSettings(threading.local):
         self.overrides: dict[str, Any] = {}
         self.function_hooks: dict[str, Any] = {}
         self.link_hooks: dict[str, Any] = {}
+        self.kernel_observers: tuple[Any, ...] = ()
 
 
 class _ThreadMode(threading.local):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections.abc import Callable, Container, Iterable, Sequence
 from heapq import heappop, heappush
@@ -10,6 +11,7 @@ from typing import Any
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.node import VariableNode
+from kusari.autograd.postponed import Backlog, Postponed
 from kusari.autograd.variable import Variable, as_array
 from kusari.configuration import Mode, config, using_config
 from kusari.devices.device import Device
@@ -35,6 +37,7 @@ class Sweep:
         self.builds_graph = builds_graph
         self.pending: dict[VariableNode, Any] = {}
         self._owned: set[VariableNode] = set()
+        self._backlogs: dict[tuple[VariableNode, Device, Any], Backlog] = {}
         self._kernels_of: Callable[[Device], Kernels] = (
             graph_kernels_of if builds_graph else kernels_of
         )
@@ -47,6 +50,8 @@ class Sweep:
 
     def add(self, node: VariableNode, grad: Any, device: Device, fresh: bool = False) -> None:
         """Count ``grad`` toward a node's gradient. A ``fresh`` one is the sweep's to write into."""
+        if type(grad) is Postponed:
+            return self._postpone(node, grad, device)
         earlier = self.pending.get(node)
         k = self._kernels_of(device)
         if earlier is None:
@@ -60,6 +65,16 @@ class Sweep:
             self.pending[node] = grad
         if fresh and not self.builds_graph:
             self._owned.add(node)
+
+    def _postpone(self, node: VariableNode, grad: Postponed, device: Device) -> None:
+        """Hold a leaf's gradient back, until its like take as much memory as the leaf does."""
+        key = node, device, (grad.compute, grad.settings, grad.rows[0].dtype)
+        backlog = self._backlogs.get(key)
+        if backlog is None:
+            backlog = self._backlogs[key] = Backlog(self._kernels_of(device))
+        backlog.append(grad)
+        if backlog.size >= math.prod(node.shape or ()):
+            self.add(node, self._backlogs.pop(key).total(), device, True)
 
     def take(self, node: VariableNode, device: Device) -> Any:
         """A leaf's final gradient, in memory that nothing else uses."""
@@ -86,6 +101,9 @@ class Sweep:
         """
         with using_config("enable_backprop", self.builds_graph):
             self._run(config._current.mode, starts, wanted, visit)
+            while self._backlogs:
+                (node, device, _), backlog = self._backlogs.popitem()
+                self.add(node, backlog.total(), device, True)
 
     def _run(
         self,

@@ -56,6 +56,7 @@ class FunctionHook(Hook):
 
     name = "FunctionHook"
     _registry = "function_hooks"
+    _sees_arrays = True
 
     def forward_preprocess(self, function: Any, in_data: tuple[Array, ...]) -> None:
         """Called before the forward computation."""

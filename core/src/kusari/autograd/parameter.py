@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+from kusari.autograd.lending import Loan, Recall, lend
 from kusari.autograd.variable import Variable
-from kusari.configuration import get_dtype
+from kusari.configuration import config, get_dtype
 from kusari.devices.registry import device_of, get_device, is_array
 from kusari.initializer import NaN, as_initializer, generate_array
 from kusari.shapes import as_ints
@@ -47,6 +48,8 @@ class Parameter(Variable):
     _initial_grad: float | None = math.nan
     _grad_assigned = False
     _twins: _Twins | None = None
+    _array: Array = Recall()
+    _loan: Loan | None = None
 
     def __init__(
         self,
@@ -72,6 +75,10 @@ class Parameter(Variable):
         twin._join(self)
         return twin
 
+    def __getstate__(self) -> dict[str, Any]:
+        array = self._array  # ends a loan
+        return super().__getstate__() | {"_array": array}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if self._twins is not None:
@@ -85,7 +92,21 @@ class Parameter(Variable):
         self._twins[id(self)] = self
         super()._assign(other._array)
 
+    def _lend(self) -> tuple[Variable, dict[str, Any] | None]:
+        """A stand-in to read from, and a memo that lasts while the values stay as they are.
+
+        Where a graph or a hook would see the array, these are the parameter itself and ``None``.
+        """
+        mode = config._current.mode
+        if mode.enable_backprop or any(hook._sees_arrays for hook in mode.function_hooks.values()):
+            return self, None
+        loan = lend(self)
+        if loan is None:
+            return self, None
+        return Variable._wrap(loan.array, self._device, self._requires_grad), loan.memo
+
     def _assign(self, array: Array) -> None:
+        self._loan = None
         for twin in (self,) if self._twins is None else list(self._twins.values()):
             Variable._assign(twin, array)
 
@@ -115,7 +136,7 @@ class Parameter(Variable):
     @property
     def is_initialized(self) -> bool:
         """Whether it has an array."""
-        return self._array is not None
+        return self._loan is not None or self._array is not None
 
     @property
     def dtype(self) -> Any:

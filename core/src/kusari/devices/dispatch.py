@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from kusari.configuration import config
+from kusari.configuration import Mode, config
 from kusari.devices import fallbacks
 from kusari.devices.device import Device, HostArray
 from kusari.devices.registry import host_device, is_array
@@ -14,6 +15,9 @@ from kusari.errors import FallbackError
 from kusari.kernels import DECLARATIONS, Declaration, Declined, Kernels, KernelTable
 from kusari.kernels.declaration import Kernel
 from kusari.plugins.loader import plugins
+
+#: Given a device, the name and source of a kernel, and the kernel: what to call in its place.
+Observer = Callable[[Device, str, str, Kernel], Kernel]
 
 
 class Candidate(NamedTuple):
@@ -27,8 +31,11 @@ class Candidate(NamedTuple):
 class DeviceKernels(Kernels):
     """The kernels of one device under one choice of tables."""
 
-    def __init__(self, device: Device, tables: tuple[KernelTable, ...]) -> None:
+    def __init__(
+        self, device: Device, tables: tuple[KernelTable, ...], observers: tuple[Observer, ...] = ()
+    ) -> None:
         self.device = device
+        self._observers = observers
         self.tables = tables
         for name in DECLARATIONS:
             setattr(self, name, device.wrap_kernel(self._chain(name, self.candidates(name))))
@@ -50,6 +57,8 @@ class DeviceKernels(Kernels):
 
     def _chain(self, name: str, line: list[Candidate]) -> Kernel:
         source, first, _ = line[0]
+        for observer in self._observers:
+            first = observer(self.device, name, source, first)
         if len(line) == 1:
             return first
         rest, target, device = self._chain(name, line[1:]), line[1].source, self.device.name
@@ -115,5 +124,25 @@ def kernels_of(device: Device) -> DeviceKernels:
         heads = [overlay.select() for overlay in overlays if overlay.device == device.name]
         heads.append(device.kernel_table())
         tables = tuple(table for head in heads if head is not None for table in head.lineage())
-        kernels = known[device] = _resolve(device, tables)
+        observers = config._thread.kernel_observers
+        kernels = (
+            DeviceKernels(device, tables, observers) if observers else _resolve(device, tables)
+        )
+        known[device] = kernels
     return kernels
+
+
+@contextlib.contextmanager
+def observing_kernels(observer: Observer) -> Iterator[None]:
+    """Have ``observer`` wrap each of this thread's kernels until the block ends."""
+
+    def use(observers: tuple[Observer, ...]) -> None:
+        config._thread.kernel_observers = observers
+        config._current.mode = Mode(config, {})
+
+    previous = config._thread.kernel_observers
+    use((*previous, observer))
+    try:
+        yield
+    finally:
+        use(previous)

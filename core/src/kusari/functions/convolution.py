@@ -10,6 +10,7 @@ from typing import Any
 
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
+from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions.patches import expect_image, make_window, transposed_window
@@ -60,12 +61,14 @@ class Filtering(Op):
 
 
 class Convolution(Filtering):
-    def __init__(self, window: Window, groups: int) -> None:
-        self.window, self.groups = window, groups
+    def __init__(self, window: Window, groups: int, memo: dict[str, Any] | None = None) -> None:
+        self.window, self.groups, self.memo = window, groups, memo
 
     def run(self, k: Kernels, x: Array, W: Array, b: Array = None) -> Array:
-        W, b = self._accept(k, x, W, b, W.shape[0])
-        return k.convolution(x, W, b, self.window, self.groups)
+        filters, b = self._accept(k, x, W, b, W.shape[0])
+        if self.memo is not None and filters is W:
+            return k.fixed_convolution(x, W, b, self.window, self.groups, self.memo)
+        return k.convolution(x, filters, b, self.window, self.groups)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
         (x, W), window, groups = self.retained_inputs(k), self.window, self.groups
@@ -144,6 +147,7 @@ def _convolve(
     dilate: Any,
     groups: int,
 ) -> Variable:
+    W, memo = W._lend() if isinstance(W, Parameter) else (W, None)
     image = expect_image(operation, x, ndim)
     filters = expect_image(operation, W, len(image) - 2)
     groups = as_groups(operation, groups)
@@ -151,7 +155,7 @@ def _convolve(
         expected = f"x (N, C, ...) and W (O, C / groups, ...), where groups={groups} divides O"
         raise invalid_type(operation, expected, x, W)
     window = make_window(operation, image[2:], filters[2:], stride, pad, dilate, cover_all)
-    return _convolution(x, W, b, window, groups)
+    return Convolution(window, groups, memo).apply((x, W) if b is None else (x, W, b))[0]
 
 
 def _deconvolve(

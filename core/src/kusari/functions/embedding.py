@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.postponed import Postponed, may_postpone
 from kusari.autograd.variable import Variable
 from kusari.kernels import Kernels
 from kusari.types import Array
 
 __all__ = ["embed_id"]
+
+
+def _table_gradient(k: Kernels, ids: Array, gy: Array, rows: int, ignore: int | None) -> Array:
+    return k.embedding_grad(ids, gy, rows, ignore)
 
 
 class EmbedID(Op):
@@ -25,6 +31,15 @@ class EmbedID(Op):
         k.check_indices(x, 0, W.shape[0], self.ignore, "embed_id: the ID")
         self.ids, self.shape = k.reshape(x, (x.size,)), W.shape
         return k.reshape(k.embedding(W, self.ids, self.ignore), (*x.shape, W.shape[1]))
+
+    def _backpropagate(
+        self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[Any, Any]
+    ) -> Sequence[Any]:
+        (gy,), table = gys, self.inputs[1]  # type: ignore[index]
+        if table in pending and may_postpone(k, table):
+            rows = self.ids, k.reshape(gy, (self.ids.size, self.shape[1]))
+            return None, Postponed(_table_gradient, rows, (self.shape[0], self.ignore))
+        return self.vjp(k, gy)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[None, Array]:
         rows, width = self.shape

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
+from kusari.autograd.postponed import Postponed, may_postpone
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions.arithmetic import as_operands, like_variable
@@ -103,6 +105,10 @@ def batch_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> 
     return MatMul(transa, transb)(*(reshape(x, (*x.shape, 1)[:3]) for x in (a, b)))
 
 
+def _weight_gradient(k: Kernels, x: Array, gy: Array) -> Array:
+    return k.matmul(swap_last(k, gy), x)
+
+
 class LinearFunction(Op):
     fresh_gradients = True
 
@@ -127,6 +133,19 @@ class LinearFunction(Op):
 
     def _rows(self, k: Kernels, x: Array, W: Array) -> Array:
         return k.reshape(x, (math.prod(x.shape[: self.n_batch_axes]), W.shape[1]))
+
+    def _backpropagate(
+        self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[Any, Any]
+    ) -> Sequence[Any]:
+        (gy,), weight = gys, self.inputs[1]  # type: ignore[index]
+        if weight in pending and needed[1] and may_postpone(k, weight):
+            x, W = self._kept_inputs
+            if x.ndim == 2 and x.dtype == W.dtype and 2 * (x.size + gy.size) <= W.size:
+                self.needs_grad = [needed[0], False, *needed[2:]]
+                gx, _, *gb = self.vjp(k, gy)
+                return gx, Postponed(_weight_gradient, (x, gy)), *gb
+        self.needs_grad = needed
+        return self.vjp(k, gy)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
         (x, W), count = self.retained_inputs(k), len(self.needs_grad)

@@ -5,6 +5,7 @@ channels-last data, so their images come back with channels-last strides.
 """
 
 import math
+from typing import Any
 
 from kusari.kernels.compose import channels_first, channels_last, per_channel, swap_last
 from kusari.kernels.declaration import fused, primitive
@@ -53,6 +54,23 @@ def convolution(
     shape = (x.shape[0], *window.output_size(x.shape[2:]), W.shape[0])
     y = channels_first(k, k.reshape(rows, shape))
     return y if b is None else k.add(y, per_channel(k, b, y.ndim))
+
+
+@fused()
+def fixed_convolution(
+    k: Kernels,
+    x: Array,
+    W: Array,
+    b: Array | None,
+    window: Window,
+    groups: int,
+    memo: dict[str, Any],
+) -> Array:
+    """``convolution`` with filters that have not changed since the dict ``memo`` was made.
+
+    A backend may keep a packed copy of ``W`` there, under its own name, but never ``W`` itself.
+    """
+    return k.convolution(x, W, b, window, groups)
 
 
 @fused()

@@ -41,6 +41,16 @@ def kusari_array_kernels(xp: Any) -> KernelTable | None:
 
 
 @hookspec
+def kusari_set_num_threads(count: int) -> None:
+    """Run kernels on at most so many of the host's threads from now on."""
+
+
+@hookspec
+def kusari_get_num_threads() -> int:
+    """How many of the host's threads a large kernel runs on."""
+
+
+@hookspec
 def kusari_diagnostics() -> Mapping[str, str]:
     """Name the libraries in use and their versions, for ``kusari doctor``."""
 

@@ -21,22 +21,9 @@ from kusari.extend import (
     hookimpl,
 )
 from kusari_ideep.extension import compiled
-from kusari_ideep.resources import (
-    get_num_threads,
-    release_memory,
-    set_num_threads,
-    set_pool_limit,
-    usage,
-)
+from kusari_ideep.resources import release_memory, set_pool_limit, usage
 
-__all__ = [
-    "Intel64Device",
-    "get_num_threads",
-    "release_memory",
-    "set_num_threads",
-    "set_pool_limit",
-    "usage",
-]
+__all__ = ["Intel64Device", "release_memory", "set_pool_limit", "usage"]
 
 KUSARI_API = 1
 
@@ -91,11 +78,21 @@ def kusari_config_flags() -> list[Flag]:
 
 
 @hookimpl
+def kusari_set_num_threads(count: int) -> None:
+    compiled.set_thread_count(count)
+
+
+@hookimpl
+def kusari_get_num_threads() -> int:
+    return compiled.thread_count()
+
+
+@hookimpl
 def kusari_diagnostics() -> dict[str, str]:
     return {
         "oneDNN": ".".join(map(str, compiled.onednn_version())),
         "instruction set": compiled.instruction_set(),
-        "threads": str(get_num_threads()),
+        "threads": str(compiled.thread_count()),
     }
 
 

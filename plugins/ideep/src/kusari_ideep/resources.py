@@ -1,4 +1,4 @@
-"""The threads and the memory that the plugin uses."""
+"""The memory that the plugin uses."""
 
 from __future__ import annotations
 
@@ -41,15 +41,3 @@ def set_pool_limit(idle_bytes: int) -> None:
     if not 0 <= operator.index(idle_bytes) < 2**63:
         raise ValueError(f"set_pool_limit: expected 0 or more bytes, got {idle_bytes}")
     compiled.set_pool_limit(operator.index(idle_bytes))
-
-
-def get_num_threads() -> int:
-    """How many threads a large kernel runs on."""
-    return compiled.thread_count()
-
-
-def set_num_threads(count: int) -> None:
-    """Run large kernels on so many threads, whichever Python thread calls them."""
-    if not 1 <= operator.index(count) <= 1024:
-        raise ValueError(f"set_num_threads: expected 1 to 1024 threads, got {count}")
-    compiled.set_thread_count(operator.index(count))

@@ -54,6 +54,21 @@ def kusari_array_kernels(xp: Any) -> KernelTable:
 
 
 @hookimpl
+def kusari_set_num_threads(count: int) -> None:
+    import threadpoolctl
+
+    threadpoolctl.threadpool_limits(count, "blas")
+
+
+@hookimpl
+def kusari_get_num_threads() -> int:
+    import threadpoolctl
+
+    pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+    return max((pool["num_threads"] for pool in pools), default=1)
+
+
+@hookimpl
 def kusari_diagnostics() -> dict[str, str]:
     blas = numpy.show_config("dicts")["Build Dependencies"]["blas"]
     return {"NumPy": numpy.__version__, "BLAS": f"{blas['name']} {blas.get('version', '')}"}

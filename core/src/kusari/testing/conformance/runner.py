@@ -54,6 +54,8 @@ class Verdict:
 
 
 def _map(convert: Callable[[Any], Any], value: Any) -> Any:
+    if type(value) is dict:  # a memo, which holds for one array only
+        return {}
     if type(value) in (tuple, list):
         return type(value)(_map(convert, each) for each in value)
     return convert(value)

@@ -75,6 +75,12 @@ def _convolution(draw: Draw) -> Calls:
         yield draw(*shape), W, None if n % 2 else draw(filters), window, groups
 
 
+@samples("fixed_convolution")
+def _fixed_convolution(draw: Draw) -> Calls:
+    for args in _convolution(draw):
+        yield *args, {}
+
+
 @samples("convolution_grad_input")
 def _grad_input(draw: Draw) -> Calls:
     for shape, window, filters, groups in _GEOMETRIES:

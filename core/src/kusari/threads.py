@@ -1,0 +1,24 @@
+"""How many threads the backends compute on."""
+
+from __future__ import annotations
+
+from kusari.plugins.loader import plugins
+from kusari.shapes import as_int
+
+_MOST_THREADS = 1024
+
+
+def set_num_threads(count: int) -> None:
+    """Have each CPU backend run its large kernels on so many threads, for the whole process.
+
+    Until then they follow ``OMP_NUM_THREADS``, or else use the cores that the process may run on.
+    """
+    count = as_int("set_num_threads", "count", count)
+    if not 1 <= count <= _MOST_THREADS:
+        raise ValueError(f"set_num_threads: expected 1 to {_MOST_THREADS} threads, got {count}")
+    plugins().hook.kusari_set_num_threads(count=count)
+
+
+def get_num_threads() -> int:
+    """The most threads that a kernel of any CPU backend runs on."""
+    return max(plugins().hook.kusari_get_num_threads(), default=1)
