@@ -94,16 +94,28 @@ def test_a_bad_environment_variable_is_named(monkeypatch, variable, text):
         GlobalConfig(CORE_FLAGS)
 
 
-def test_import_reads_the_environment_and_leaves_the_kit_unloaded():
+def test_import_reads_the_environment_and_leaves_the_library_unloaded():
     code = """if True:
         import sys, kusari
         print(kusari.Parameter(0, 1).dtype)
-        print({"pytest", "kusari.testing", "kusari.gradient_check"} & set(sys.modules))
+        print({"pytest", "kusari.testing", "kusari.functions"} & set(sys.modules))
+        print((kusari.Parameter(1, 1) * 2).item(), kusari.Summary.__name__)
         print(kusari.testing.product({}), "pytest" in sys.modules)
     """
     environment = os.environ | {"CHAINER_DTYPE": "float16"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
-    assert printed.splitlines() == ["float16", "set()", "[{}] False"]
+    assert printed.splitlines() == ["float16", "set()", "2.0 Summary", "[{}] False"]
+
+
+def test_any_lazy_part_can_be_the_first_to_load():
+    code = """if True:
+        import sys, kusari
+        for name in [*kusari._SUBMODULES.split(), *kusari._HOME_OF]:
+            for module in [each for each in sys.modules if each.startswith("kusari")]:
+                del sys.modules[module]
+            getattr(__import__("kusari"), name)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_dtype_resolution():

@@ -28,7 +28,7 @@ from chainer import _importer
         ("chainer.links.connection.linear", "Linear", "links.Linear"),
         ("chainer.links.connection.lstm", "LSTM", "links.LSTM"),
         ("chainer.links.rnn.lstm", "LSTM", "links.LSTM"),
-        ("chainer.optimizer", "WeightDecay", "optimizer_hooks.WeightDecay"),
+        ("chainer.optimizer", "WeightDecay", "optimizer.WeightDecay"),
         ("chainer.optimizers.adam", "AdamRule", "optimizers.adam.AdamRule"),
         ("chainer.initializers", "_get_initializer", "initializers.as_initializer"),
         ("chainer.initializers.constant", "Zero", "initializers.Zero"),

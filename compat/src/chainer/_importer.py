@@ -79,7 +79,7 @@ class Facade(ModuleType):
         names = {
             name
             for supplier in _suppliers(_path(self.__name__))
-            for name in getattr(supplier, "__all__", vars(supplier))
+            for name in getattr(supplier, "__all__", dir(supplier))
         }
         return sorted(name for name in names if not name.startswith("_"))
 

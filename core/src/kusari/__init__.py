@@ -1,23 +1,9 @@
 """Kusari: a define-by-run deep learning framework whose backends are plugins."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-from kusari import (
-    backend,
-    computational_graph,
-    configuration,
-    distributions,
-    function_hooks,
-    functions,
-    initializers,
-    link_hooks,
-    links,
-    optimizer,
-    optimizer_hooks,
-    optimizers,
-    reporter,
-    utils,
-)
+from kusari import backend, configuration, optimizer, optimizer_hooks, utils
 from kusari.autograd import variable
 from kusari.autograd.backprop import backward, grad
 from kusari.autograd.function import Function, FunctionAdapter
@@ -47,22 +33,38 @@ from kusari.configuration import (
 )
 from kusari.device_resident import DeviceResident
 from kusari.devices.fallbacks import get_fallbacks
-from kusari.diagnostics import print_runtime_info
-from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
 from kusari.flags import mixed16
 from kusari.initializer import Initializer
 from kusari.link import Link
 from kusari.link_hook import LinkHook
 from kusari.optimizer import GradientMethod, Optimizer, UpdateRule
-from kusari.profiler import profile
-from kusari.reporter import Reporter, get_current_reporter, report, report_scope
 from kusari.sequential import Sequential
 from kusari.serializer import AbstractSerializer, Deserializer, Serializer
-from kusari.summary import DictSummary, Summary
-from kusari.threads import get_num_threads, set_num_threads
 
-if _TYPE_CHECKING:
-    from kusari import dataset, datasets, iterators, serializers
+if _typing.TYPE_CHECKING:
+    from kusari import (
+        computational_graph,
+        dataset,
+        datasets,
+        distributions,
+        function_hooks,
+        functions,
+        gradient_check,
+        initializers,
+        iterators,
+        link_hooks,
+        links,
+        optimizers,
+        reporter,
+        serializers,
+        testing,
+    )
+    from kusari.diagnostics import print_runtime_info
+    from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
+    from kusari.profiler import profile
+    from kusari.reporter import Reporter, get_current_reporter, report, report_scope
+    from kusari.summary import DictSummary, Summary
+    from kusari.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
 
@@ -70,13 +72,31 @@ __version__ = "0.1.0"
 disable_experimental_feature_warning = False
 
 
-_LAZY = ("dataset", "datasets", "gradient_check", "iterators", "serializers", "testing")
+# What follows loads on first use, so that a program pays only for the parts that it needs.
+_SUBMODULES = """
+    computational_graph dataset datasets distribution distributions function_hooks functions
+    gradient_check initializers iterators link_hooks links optimizers reporter serializers testing
+    training
+"""
+_HOMES = {
+    "diagnostics": "print_runtime_info",
+    "distribution": "Distribution cross_entropy kl_divergence register_kl",
+    "profiler": "profile",
+    "reporter": "Reporter get_current_reporter report report_scope",
+    "summary": "DictSummary Summary",
+    "threads": "get_num_threads set_num_threads",
+}
+_HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 
 
-def __getattr__(name: str) -> object:
-    """Load these packages on first use, so that programs pay only for what they need."""
-    if name in _LAZY:
-        import importlib
-
-        return importlib.import_module(f"{__name__}.{name}")
+def __getattr__(name: str) -> _typing.Any:
+    if name in _HOME_OF:
+        home = _importlib.import_module(f"{__name__}.{_HOME_OF[name]}")
+        return globals().setdefault(name, getattr(home, name))
+    if name in _SUBMODULES.split():
+        return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOME_OF, *_SUBMODULES.split()})

@@ -57,6 +57,9 @@ class Chain(Link):
         with self.init_scope():
             setattr(self, name, link)
 
+    def children(self) -> Iterator[Link]:
+        return map(self.__dict__.__getitem__, sorted(self._children))
+
     def _named_children(self) -> list[tuple[str, Link]]:
         attributes = vars(self)
         return [(name, attributes[name]) for name in sorted(self._children)]
@@ -119,6 +122,9 @@ class ChainList(Link, MutableSequence[Any]):
     def _rename(self, start: int = 0) -> None:
         for position in range(start, len(self._children)):
             self._children[position].name = str(position)
+
+    def children(self) -> Iterator[Link]:
+        return iter(tuple(self._children))
 
     def _named_children(self) -> list[tuple[str, Link]]:
         return [(str(position), child) for position, child in enumerate(self._children)]

@@ -143,7 +143,7 @@ class Link(DeviceResident):
 
     def children(self) -> Iterator[Link]:
         """The links directly below it."""
-        return (child for _, child in self._named_children())
+        return iter(())
 
     def links(self, skipself: bool = False) -> Iterator[Link]:
         """Itself and every link below it, parents first."""
@@ -163,11 +163,11 @@ class Link(DeviceResident):
 
     def params(self, include_uninit: bool = True) -> Iterator[Parameter]:
         """Every parameter, once for each name that it has."""
-        attributes = vars(self)
+        attributes = self.__dict__
         for name in sorted(self._params):
             if include_uninit or attributes[name].array is not None:
                 yield attributes[name]
-        for _, child in self._named_children():
+        for child in self.children():
             yield from child.params(include_uninit)
 
     def namedparams(self, include_uninit: bool = True) -> Iterator[tuple[str, Parameter]]:
@@ -231,20 +231,18 @@ class Link(DeviceResident):
             child.device_resident_accept(visitor)
 
     def copy(self, mode: str = "share") -> Self:
-        """A copy of the whole hierarchy, without its name and gradients.
+        """A copy of the whole hierarchy, without its name.
 
         Args:
             mode: 'share' gives new parameters over the same arrays, also those that are made
-                later; 'copy' copies the arrays; 'init' draws them anew.
+                later, and no gradients; 'copy' copies both; 'init' draws the arrays anew.
         """
         if mode == "share":
             twin = self._share()
         elif mode in ("copy", "init"):
             twin = copy.deepcopy(self)
-            for param in twin.params(include_uninit=False):
-                param.cleargrad()
-                if mode == "init":
-                    param.initialize(param.shape)
+            for param in twin.params(include_uninit=False) if mode == "init" else ():
+                param.initialize(param.shape)
         else:
             raise ValueError(f"copy: expected the mode 'share', 'copy' or 'init', got {mode!r}")
         twin.name = None

@@ -116,7 +116,7 @@ class Sweep:
         queued = {id(function): function for function in starts}
         heap = sorted((-each.rank, order, each) for order, each in enumerate(queued.values()))
         observed = bool(mode.function_hooks or mode.debug)
-        device, k = None, Kernels()
+        device, k, order = None, Kernels(), len(heap)
         while heap:
             function = heappop(heap)[2]
             inputs = function.inputs
@@ -129,11 +129,11 @@ class Sweep:
                     gy = pending.pop(node, None)
                     if visit is not None:
                         gy = visit(node, gy)
+                        owned.discard(node)  # the visitor may have kept it
                     elif gy is None and (y := node._variable()) is not None:
                         gy, y._grad = self.adopt(y._grad, y._device), None
                     if gy is not None:
                         reached = True
-                        owned.discard(node)
                 gys.append(gy)
             needed = []
             for node in inputs:
@@ -149,22 +149,28 @@ class Sweep:
             else:
                 gxs = function._backpropagate(k, needed, gys, pending)
 
-            fresh = track and function.fresh_gradients
-            for node, need, gx in zip(inputs, needed, gxs):  # noqa: B905 (strict costs a tenth)
-                if gx is None or not need:
+            fresh, i = track and function.fresh_gradients, -1
+            for gx in gxs:  # counting by hand is cheaper than making a zip
+                i += 1
+                if gx is None or not needed[i]:
                     continue
+                node = inputs[i]
                 if node in pending:
-                    self.add(node, gx, device, fresh)
+                    if track and node in owned and type(gx) is not Postponed:
+                        k.accumulate(pending[node], gx)
+                    else:
+                        self.add(node, gx, device, fresh)
                     continue
                 pending[node] = gx
                 if fresh:
                     owned.add(node)
-                else:
-                    owned.discard(node)  # backward_accumulate may have taken an owned gradient
+                elif node in owned:  # backward_accumulate has taken an owned gradient
+                    owned.remove(node)
                 creator = node._creator_node
-                if creator is not None and id(creator) not in queued:
-                    queued[id(creator)] = creator
-                    heappush(heap, (-creator.rank, len(queued), creator))
+                if creator is not None and (key := id(creator)) not in queued:
+                    queued[key] = creator
+                    order += 1
+                    heappush(heap, (-creator.rank, order, creator))
             gxs = gx = None  # type: ignore[assignment]
 
 

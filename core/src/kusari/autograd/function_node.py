@@ -117,8 +117,8 @@ class FunctionNode:
             y._array, y._device, y._requires_grad = array, device, requires_grad
             y._node, node._variable, node._creator_node = node, ref(y), self
             node._rank, node._requires_grad = rank + 1, requires_grad
-            if array is not None:
-                node.shape, node.dtype = array.shape, array.dtype
+            node.name = node._data = None
+            node.shape, node.dtype = (None, None) if array is None else (array.shape, array.dtype)
             outputs.append(y)
             references.append(ref(node))
         self.inputs, self.outputs, self.rank = tuple(nodes), tuple(references), rank

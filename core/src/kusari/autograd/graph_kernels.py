@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from kusari.autograd.late import load_functions
 from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
@@ -46,6 +47,7 @@ class GraphKernels(Kernels):
     builds_graph = True
 
     def __init__(self, device: Device) -> None:
+        load_functions()
         self.device = device
         for declaration in DECLARATIONS.values():
             setattr(self, declaration.name, functools.partial(self._call, declaration))

@@ -19,18 +19,28 @@ class VariableNode:
     nodes), so there are no cycles and dropping a result frees all that only it needed.
     """
 
-    name: str | None = None
-    shape: Shape | None = None
-    dtype: Any = None
-    _creator_node: FunctionNode | None = None
-    _data: Array = None
-    _rank = 0
-    _requires_grad = True
+    __slots__ = (
+        "__weakref__",
+        "_creator_node",
+        "_data",
+        "_rank",
+        "_requires_grad",
+        "_variable",
+        "dtype",
+        "name",
+        "shape",
+    )
+
+    shape: Shape | None
+    dtype: Any
+    _creator_node: FunctionNode | None
+    _data: Array
     _variable: weakref.ref[Variable]
 
     def __init__(self, variable: Variable, name: str | None) -> None:
         self._variable = weakref.ref(variable)
         self._requires_grad = variable._requires_grad
+        self._creator_node, self._data, self._rank = None, None, 0
         self.name = name
         self._describe(variable._array)
 

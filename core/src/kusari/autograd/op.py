@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import ref
 
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
@@ -16,6 +17,8 @@ from kusari.errors import InvalidType, invalid_type
 from kusari.kernels import Kernels
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Cache
+
+_new = object.__new__
 
 
 class Op(FunctionNode):
@@ -42,7 +45,58 @@ class Op(FunctionNode):
 
     def __call__(self, *inputs: Any) -> Variable:
         """Apply an operation that has one output."""
-        return self.apply(inputs)[0]
+        # This is ``apply`` for the usual case (Variables on one device, nobody watching) in one
+        # frame: on small arrays, each further Python call costs as much as the kernel.
+        mode = config._current.mode
+        if mode.function_hooks or mode.debug or self._hooks or not inputs:
+            return self.apply(inputs)[0]
+        arrays, device, requires_grad = [], None, False
+        for x in inputs:
+            if not isinstance(x, Variable) or x._array is None:
+                return self.apply(inputs)[0]
+            if x._device is not device:
+                if device is not None:
+                    return self.apply(inputs)[0]
+                self._device = device = x._device
+            if x._requires_grad:
+                requires_grad = True
+            arrays.append(x._array)
+        array = self.run(mode.kernels.get(device) or kernels_of(device), *arrays)
+        if type(array) is tuple:
+            (array,) = array
+
+        y = _new(Variable)
+        y._array = array
+        y._device = device  # type: ignore[assignment]
+        y._requires_grad = requires_grad
+        if not mode.enable_backprop:
+            y._node = None
+            return y
+        rank, nodes = 0, []
+        for x in inputs:
+            node = x._node or x.node
+            nodes.append(node)
+            if node._rank > rank:
+                rank = node._rank
+        y._node = node = _new(VariableNode)
+        node._variable = ref(y)
+        node._creator_node = self
+        node._rank = rank + 1
+        node._requires_grad = requires_grad
+        node.name = node._data = None
+        node.shape = array.shape
+        node.dtype = array.dtype
+        self.inputs = tuple(nodes)
+        self.outputs = (ref(node),)
+        self.rank = rank
+        if indexes := self._input_indexes:
+            kept = []
+            for i in indexes:
+                kept.append(arrays[i])
+            self._kept_inputs = tuple(kept)  # which the cycle collector stops visiting
+        if self._output_indexes:
+            self._kept_outputs = (array,)
+        return y
 
     def invalid(self, expected: str, *arrays: Array) -> InvalidType:
         """The error to raise for inputs that are not what was ``expected``."""

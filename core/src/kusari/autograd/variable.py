@@ -34,13 +34,14 @@ class Variable(Operators, Exchange, Movable):
         layout: Only ``None``. Transpose an array whose axes are in another order.
     """
 
-    _array: Array = None
+    # The first four have no class-level defaults, which would keep CPython from specializing them.
+    _array: Array
     _device: Device
+    _node: VariableNode | None  # for results outside a graph, made when first needed
+    _requires_grad: bool
     _grad: Any = None  # an array, or a Variable if it may have a history
     _grad_dtype: Any = None
     _loss_scale: float | None = None  # the factor that ``_grad`` carries
-    _node: VariableNode | None = None  # for results outside a graph, made when first needed
-    _requires_grad = True
 
     def __init__(
         self,
@@ -66,6 +67,7 @@ class Variable(Operators, Exchange, Movable):
         variable._array = array
         variable._device = device
         variable._requires_grad = requires_grad
+        variable._node = None
         return variable
 
     @staticmethod

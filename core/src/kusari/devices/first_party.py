@@ -137,6 +137,14 @@ class Shorthands:
         return self.to_device(targets[prefix]) if prefix in targets else self
 
 
+class RuleShorthands:
+    """The per-backend method that Chainer's update rules have."""
+
+    def update_core_chainerx(self, param: Any) -> None:
+        """``update_core``, which serves every backend. Kusari itself never calls this."""
+        self.update_core(param)  # type: ignore[attr-defined]
+
+
 #: The shorthands that older links override to move state of their own, and those they may not.
 OVERRIDABLE_SHORTHANDS = ("to_cpu", "to_gpu", "to_intel64")
 FINAL_SHORTHANDS = ("to_chx", "from_chx")

@@ -46,9 +46,10 @@ class Copy(Op):
     def run(self, k: Kernels, x: Array) -> Array:
         return self.destination.send_array(x)
 
-    def _finish(self, outputs: list[Variable]) -> tuple[Variable, ...]:
-        outputs[0]._device = self.destination
-        return tuple(outputs)
+    def __call__(self, *inputs: Any) -> Variable:
+        y = super().__call__(*inputs)
+        y._device = self.destination
+        return y
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
         return Copy(self._device)(gy) if k.builds_graph else self._device.send_array(gy)

@@ -11,6 +11,7 @@ from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.configuration import get_dtype
 from kusari.devices.dispatch import kernels_of
+from kusari.devices.first_party import RuleShorthands
 from kusari.devices.registry import is_array
 from kusari.initializer import NaN
 from kusari.kernels.compose import FLOAT16, FLOAT32, cast
@@ -22,7 +23,7 @@ from kusari.serializer import AbstractSerializer, Deserializer
 _MASTER_KEY = "fp32_param"
 
 
-class UpdateRule:
+class UpdateRule(RuleShorthands):
     """The update of one parameter, with its state, hooks and own hyperparameters.
 
     A subclass implements :meth:`update_core` (or :meth:`update_core_cpu` and
