@@ -83,8 +83,20 @@ FILES = {
     "serializers": "npz",
     "testing": """
         array attr backend condition function_link helper matrix parameterized random serializer
-        unary_math_function_test
+        training unary_math_function_test
     """,
+    "training": "extension extensions trainer triggers updaters",
+    "training.extensions": """
+        _snapshot computational_graph evaluator exponential_shift fail_on_nonnumber inverse_shift
+        linear_shift log_report micro_average multistep_shift parameter_statistics plot_report
+        polynomial_shift print_report progress_bar snapshot_writers step_shift value_observation
+        variable_statistics_plot variable_unchain warmup_shift
+    """,
+    "training.triggers": """
+        early_stopping_trigger interval_trigger manual_schedule_trigger minmax_value_trigger
+        once_trigger time_trigger
+    """,
+    "training.updaters": "multiprocess_parallel_updater parallel_updater standard_updater",
     "utils": """
         argument array cache conv conv_nd experimental meta nondeterministic precision sparse
         type_check walker_alias
@@ -121,6 +133,18 @@ SOURCES = {
     "sequential": ("kusari.sequential",),
     "serializer": ("kusari.serializer",),
     "serializers.hdf5": ("kusari.serializers", "chainer._private"),
+    **{
+        f"{package}.{file}": (f"kusari.{package}",)
+        for package in ("training.extensions", "training.triggers", "training.updaters")
+        for file in FILES[package].split()
+    },
+    "training._updater": ("kusari.training.updaters",),
+    "training.extensions._snapshot": ("kusari.training.extensions.snapshots", "chainer._snapshots"),
+    "training.extensions.computational_graph": ("kusari.training.extensions.graphs",),
+    "training.extensions.snapshot_writers": ("kusari.training.extensions.snapshot_writers",),
+    "training.trigger": ("kusari.training.triggers",),
+    "training.updater": ("kusari.training.updaters",),
+    "training.util": ("kusari.training.triggers",),
     "utils.collections_abc": ("collections.abc",),
     "variable": (
         "kusari.autograd.variable",

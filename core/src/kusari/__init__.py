@@ -58,6 +58,7 @@ if _typing.TYPE_CHECKING:
         reporter,
         serializers,
         testing,
+        training,
     )
     from kusari.diagnostics import print_runtime_info
     from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl

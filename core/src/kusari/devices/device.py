@@ -100,7 +100,10 @@ class Device:
         numpy.random.seed(seed)
 
     def random_state(self) -> Any:
-        """A snapshot of the generator behind the random kernels, which later draws leave alone."""
+        """A snapshot of the generator behind the random kernels, which later draws leave alone.
+
+        A trainer saves it, so build it of numbers, text, arrays, lists, tuples and dictionaries.
+        """
         return numpy.random.get_state(legacy=False)
 
     def set_random_state(self, state: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -94,10 +95,14 @@ class Optimizer:
                 hook(param.update_rule, param)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the counters and each rule's state, but not the hyperparameters."""
+        """Save or load the counters, any dynamic loss scale and the rules, not the hyperparameters."""
         self._require_setup("serialize")
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
+        if self._loss_scale_interval is not None:
+            with contextlib.suppress(KeyError):  # Chainer does not save them
+                self._loss_scale = serializer("loss_scale", float(self._loss_scale or 1))
+                self._ever_overflowed = serializer("ever_overflowed", self._ever_overflowed)
         for path, param in self.target.namedparams():
             if param.update_rule is not None:
                 param.update_rule.serialize(serializer[path])

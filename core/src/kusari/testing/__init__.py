@@ -1,6 +1,6 @@
 """Tools for testing functions, links and backends, under pytest or unittest."""
 
-from kusari.testing import array, attr, backend, condition, parameterized
+from kusari.testing import array, attr, backend, condition, parameterized, training
 from kusari.testing.array import assert_allclose
 from kusari.testing.backend import BackendConfig, all_backends, inject_backend_tests
 from kusari.testing.distribution import distribution_unittest
@@ -22,6 +22,7 @@ from kusari.testing.parameterized import (
 )
 from kusari.testing.random import fix_random, generate_seed
 from kusari.testing.serializer import save_and_load, save_and_load_npz
+from kusari.testing.training import get_trainer_with_mock_updater
 from kusari.testing.unary import unary_math_function_unittest
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "from_pytest_parameterize",
     "generate_matrix",
     "generate_seed",
+    "get_trainer_with_mock_updater",
     "inject_backend_tests",
     "parameterize",
     "parameterize_pytest",
@@ -54,6 +56,7 @@ __all__ = [
     "run_module",
     "save_and_load",
     "save_and_load_npz",
+    "training",
     "unary_math_function_unittest",
     "with_requires",
     "without_requires",

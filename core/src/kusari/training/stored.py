@@ -1,0 +1,89 @@
+"""Helpers for the ``serialize`` methods of trainers, triggers and extensions."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+import numpy
+
+from kusari.autograd.variable import Variable
+from kusari.devices.registry import is_array, to_host
+from kusari.serializer import AbstractSerializer, Deserializer
+
+
+def keep_for_undo(serializer: AbstractSerializer, obj: object) -> None:
+    """If this is a load, have ``obj`` get its attributes back should it fail."""
+    if isinstance(serializer, Deserializer):
+        serializer.restore_on_failure(obj)
+
+
+def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:
+    """``serializer(key, value)`` for a key that Chainer's snapshots lack."""
+    try:
+        return serializer(key, value)
+    except KeyError:
+        return value
+
+
+def optional_part(serializer: AbstractSerializer, key: str, part: Any) -> None:
+    """:func:`serialize_part` for a part that Chainer's snapshots lack."""
+    with contextlib.suppress(KeyError):
+        serialize_part(serializer, key, part)
+
+
+def serialize_part(serializer: AbstractSerializer, key: str, part: Any) -> None:
+    """Save or load ``part`` under ``key``, unless it has no state, like a plain function."""
+    if hasattr(part, "serialize"):
+        part.serialize(serializer[key])
+
+
+def number(serializer: AbstractSerializer, key: str, value: Any) -> float | None:
+    """Save or load a real number that may be ``None``."""
+    stored = serializer(key, None if value is None else float(value))
+    return None if stored is None else float(stored)
+
+
+def document(serializer: AbstractSerializer, key: str, value: Any) -> Any:
+    """Save or load nested containers of numbers, text, arrays and Variables, as JSON."""
+    if not isinstance(serializer, Deserializer):
+        serializer(key, json.dumps(encode(value)))
+        return value
+    text = serializer(key, "")
+    try:
+        return json.loads(text, object_hook=_decode) if text else value
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"cannot load {key!r} of the snapshot: {error}") from error
+
+
+def encode(value: Any) -> Any:
+    """``value`` in JSON's types. What has no such type is an object with one key, led by ``$``."""
+    if isinstance(value, numpy.generic):
+        return value.item()
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, list):
+        return [encode(each) for each in value]
+    if isinstance(value, dict):
+        return {key: encode(each) for key, each in value.items()}
+    if isinstance(value, tuple):
+        return {"$tuple": encode(list(value))}
+    if isinstance(value, Variable):
+        return {"$variable": encode(value.array)}
+    if is_array(value) and value.dtype.kind in "biuf":
+        return {"$array": [value.dtype.name, to_host(value).tolist()]}
+    raise TypeError(f"expected numbers, text, arrays and containers, got {type(value).__name__}")
+
+
+def _decode(fields: dict[str, Any]) -> Any:
+    match fields:
+        case {"$tuple": items}:
+            return tuple(items)
+        case {"$variable": array}:
+            return Variable(array)
+        case {"$array": [dtype, values]}:
+            if numpy.dtype(dtype).kind not in "biuf":
+                raise TypeError(f"expected an array of real numbers, got {dtype}")
+            return numpy.array(values, dtype)
+    return fields

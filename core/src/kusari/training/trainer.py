@@ -1,0 +1,263 @@
+"""The training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kusari.reporter import Reporter
+from kusari.serializer import AbstractSerializer, Deserializer
+from kusari.training import resuming, stored
+from kusari.training.extension import Checkpointer, Extension
+from kusari.training.interrupts import Interrupts
+from kusari.training.triggers import BestValueTrigger, Trigger, get_trigger
+from kusari.utils.argument import parse_kwargs
+
+
+@dataclass
+class _Entry:
+    name: str
+    extension: Any
+    trigger: Trigger
+    priority: int
+    call_before_training: bool
+
+    def method(self, name: str) -> Callable[..., Any]:
+        """One of the optional methods of an extension."""
+        return getattr(self.extension, name, None) or (lambda *_: None)
+
+
+class Trainer:
+    """Calls an updater until a trigger stops it, and extensions after each update.
+
+    Args:
+        updater: Takes the steps.
+        stop_trigger: When to stop, such as ``(20, 'epoch')``. By default never.
+        out: The folder for the extensions' files.
+        extensions: Each is passed to :meth:`extend`.
+
+    Attributes:
+        observation: What was reported in the latest iteration, by keys such as ``'main/loss'``:
+            the optimizer's name, the path of the link, and the value's name.
+        reporter: The reporter that is current during the run.
+    """
+
+    def __init__(
+        self,
+        updater: Any,
+        stop_trigger: Any = None,
+        out: str | os.PathLike[str] = "result",
+        extensions: Iterable[Any] | None = None,
+    ) -> None:
+        self.updater, self.out = updater, out
+        self.stop_trigger = get_trigger(stop_trigger)
+        self.observation: dict[str, Any] = {}
+        self.reporter = Reporter()
+        for name, optimizer in updater.get_all_optimizers().items():
+            self.reporter.add_observer(name, optimizer.target)
+            self.reporter.add_observers(name, optimizer.target.namedlinks(skipself=True))
+        self._extensions: dict[str, _Entry] = {}
+        self._done = False
+        self._start_at: float | None = None
+        self._snapshot_elapsed_time = 0.0
+        self._final_elapsed_time = 0.0
+        self._running: _Entry | None = None
+        self._start_settings: resuming.Settings = {}
+        self._loaded: dict[str, Any] | None = None  # takes effect when the loop begins
+        updater.connect_trainer(self)
+        for extension in extensions or ():
+            self.extend(extension)
+
+    @property
+    def elapsed_time(self) -> float:
+        """The seconds spent in :meth:`run`, those of the runs that this one resumes included."""
+        if self._done:
+            return self._final_elapsed_time
+        if self._start_at is None:
+            raise RuntimeError("elapsed_time: training has not started")
+        return self._snapshot_elapsed_time + time.perf_counter() - self._start_at
+
+    @property
+    def is_before_training(self) -> bool:
+        """Whether no update has been made yet."""
+        return self.updater.iteration == 0
+
+    def extend(
+        self,
+        extension: Any,
+        name: str | None = None,
+        trigger: Any = None,
+        priority: int | None = None,
+        *,
+        call_before_training: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        """Have ``extension(trainer)`` called after each update at which ``trigger`` fires.
+
+        Args:
+            name: A name that is taken gets ``_1``, ``_2`` and so on appended.
+            priority: Higher ones run first, and equal ones in the order of registration.
+            call_before_training: Whether it is called before the very first update too.
+
+        Each default is the extension's attribute of that name, or else that of ``Extension``.
+        """
+        parse_kwargs(kwargs, invoke_before_training="extend: use call_before_training instead")
+        if not callable(extension):
+            raise TypeError(f"extend: expected a callable, got {type(extension).__name__}")
+        own = (getattr(extension, key, None) for key in ("name", "default_name", "__name__"))
+        stem = next((each for each in (name, *own) if each), type(extension).__name__)
+        if stem == "training":
+            raise ValueError("extend: the name 'training' is reserved")
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
+        free = next(each for each in names if each not in self._extensions)
+        if trigger is None:
+            trigger = getattr(extension, "trigger", Extension.trigger)
+        if priority is None:
+            priority = getattr(extension, "priority", Extension.priority)
+        entry = _Entry(free, extension, get_trigger(trigger), priority, call_before_training)
+        self._extensions[free] = entry
+        with contextlib.suppress(AttributeError):  # a bound method takes no attributes
+            extension.name = free
+
+    def get_extension(self, name: str) -> Any:
+        """The extension of that name."""
+        if name not in self._extensions:
+            known = ", ".join(self._extensions) or "none"
+            raise ValueError(f"get_extension: none is named {name!r}; the trainer has {known}")
+        return self._extensions[name].extension
+
+    def _in_order(self) -> list[_Entry]:
+        return sorted(self._extensions.values(), key=lambda entry: -entry.priority)
+
+    def run(self, show_loop_exception_msg: bool = True) -> None:
+        """Train. A trainer runs once; extensions and the updater are finalized however it ends.
+
+        Args:
+            show_loop_exception_msg: Whether an error is printed at once, before the extensions
+                handle it. It is raised afterwards in any case.
+        """
+        if self._done:
+            raise RuntimeError("run: this trainer has run already; build a new one")
+        os.makedirs(self.out, exist_ok=True)
+        entries = self._in_order()
+        savers = [entry for entry in entries if isinstance(entry.extension, Checkpointer)]
+        savers.sort(key=lambda entry: entry.extension.saves_trainer)
+        with Interrupts(hold=bool(savers)) as interrupts, contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._stop_clock)
+            cleanup.callback(self.updater.finalize)
+            for entry in reversed(entries):
+                cleanup.callback(entry.method("finalize"))
+            self._initialize(entries, savers)
+            try:
+                self._loop(entries, savers, interrupts)
+            except Exception as error:
+                self._handle(error, entries, show_loop_exception_msg)
+                raise
+
+    def _initialize(self, entries: Sequence[_Entry], savers: Sequence[_Entry]) -> None:
+        for entry in savers:
+            entry.extension.restore(self)
+        self._start_at = time.perf_counter()
+        self._start_settings = resuming.settings(self.updater)
+        for entry in entries:
+            entry.method("initialize")(self)
+
+    def _loop(
+        self, entries: Sequence[_Entry], savers: Sequence[_Entry], interrupts: Interrupts
+    ) -> None:
+        self._begin(entries)
+        while not self.stop_trigger(self):
+            self.observation = {}
+            with self.reporter.scope(self.observation):
+                self.updater.update()
+                self._call(entries)
+            if interrupts.pending is not None:
+                for entry in savers:
+                    if not isinstance(entry.trigger, BestValueTrigger):  # this is no record
+                        entry.extension.rescue(self)
+                interrupts.deliver()
+
+    def _begin(self, entries: Sequence[_Entry]) -> None:
+        """Make the calls that precede training, or those left in the iteration that was saved."""
+        state, self._loaded = self._loaded, None
+        if state is not None:
+            resuming.set_random_states(self.updater, state["random"])
+            resuming.carry_settings(
+                self.updater, self._start_settings, state["start_settings"], state["settings"]
+            )
+            self.observation = state["observation"]
+        with self.reporter.scope(self.observation):
+            if self.is_before_training:
+                for entry in entries:
+                    if entry.call_before_training:
+                        entry.extension(self)
+            elif state is not None:
+                self._call([entry for entry in entries if entry.name in state["waiting"]])
+
+    def _call(self, entries: Sequence[_Entry]) -> None:
+        try:
+            for entry in entries:
+                if entry.trigger(self):
+                    self._running = entry
+                    entry.extension(self)
+        finally:
+            self._running = None
+
+    def _handle(self, error: Exception, entries: Sequence[_Entry], show: bool) -> None:
+        if show:
+            cause = f"{type(error).__name__}: {error}"
+            print(f"Training failed, and is winding up. {cause}", file=sys.stderr)
+        for entry in entries:
+            try:
+                entry.method("on_error")(self, error, error.__traceback__)
+            except Exception:  # the first error is the one to raise
+                print(f"The error handler of {entry.name} failed too:", file=sys.stderr)
+                traceback.print_exc(chain=False)
+
+    def _stop_clock(self) -> None:
+        self._final_elapsed_time, self._done = self._seconds(), True
+
+    def _seconds(self) -> float:
+        started = self._done or self._start_at is not None
+        return self.elapsed_time if started else self._snapshot_elapsed_time
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load all that changes during a run; docs/formats.md lists the keys."""
+        stored.keep_for_undo(serializer, self)
+        version = stored.optional(serializer, "_format_version", resuming.FORMAT_VERSION)
+        if version > resuming.FORMAT_VERSION:
+            raise ValueError(
+                f"the snapshot has format version {version}, and this Kusari reads up to "
+                f"{resuming.FORMAT_VERSION}; upgrade it"
+            )
+        self.updater.serialize(serializer["updater"])
+        stored.serialize_part(serializer, "stop_trigger", self.stop_trigger)
+        for name, entry in self._extensions.items():
+            stored.serialize_part(serializer, f"extensions/{name}", entry.extension)
+            stored.serialize_part(serializer, f"extension_triggers/{name}", entry.trigger)
+        seconds = serializer("_snapshot_elapsed_time", self._seconds())
+        if isinstance(serializer, Deserializer):
+            self._snapshot_elapsed_time, self._loaded = seconds, None
+            with contextlib.suppress(KeyError):  # Chainer saves no such thing
+                self._loaded = stored.document(serializer, "_run_state", None)
+        else:
+            stored.document(serializer, "_run_state", self._loaded or self._run_state())
+
+    def _run_state(self) -> dict[str, Any]:
+        names = [entry.name for entry in self._in_order()]
+        settings = resuming.settings(self.updater)
+        return {
+            "random": resuming.random_states(self.updater),
+            "start_settings": self._start_settings or settings,
+            "settings": settings,
+            # The stop trigger has yet to see these, and so have the waiting extensions.
+            "observation": {} if self._done else resuming.scalars(self.observation),
+            "waiting": names[names.index(self._running.name) + 1 :] if self._running else [],
+        }

@@ -1,0 +1,305 @@
+"""Triggers: callables that take the trainer, and say whether it is time for something."""
+
+from __future__ import annotations
+
+import bisect
+import numbers
+import operator
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kusari.serializer import AbstractSerializer
+from kusari.summary import DictSummary
+from kusari.training import stored
+from kusari.utils.argument import parse_kwargs
+
+__all__ = [
+    "BestValueTrigger",
+    "EarlyStoppingTrigger",
+    "IntervalTrigger",
+    "ManualScheduleTrigger",
+    "MaxValueTrigger",
+    "MinValueTrigger",
+    "OnceTrigger",
+    "TimeTrigger",
+    "get_trigger",
+]
+
+Trigger = Callable[[Any], bool]
+
+
+def _never_fire_trigger(trainer: Any) -> bool:
+    return False
+
+
+def get_trigger(trigger: Any) -> Trigger:
+    """A trigger for a callable, for a pair such as ``(5, 'epoch')``, or for ``None``: never."""
+    if callable(trigger):
+        return trigger
+    if trigger is None:
+        return _never_fire_trigger
+    if not isinstance(trigger, (tuple, list)) or len(trigger) != 2:
+        raise TypeError(f"expected a trigger, or a pair such as (1, 'epoch'), got {trigger!r}")
+    return IntervalTrigger(*trigger)
+
+
+def _warn_of_missing_state(trigger: object) -> None:
+    name = type(trigger).__name__
+    warnings.warn(f"{name}: the file does not say when it was last asked", stacklevel=3)
+
+
+class _ProgressTrigger:
+    """Looks at the stretch of training since it was last asked, so it misses nothing."""
+
+    def __init__(self, unit: str) -> None:
+        if unit not in ("epoch", "iteration"):
+            name = type(self).__name__
+            raise ValueError(f"{name}: expected the unit 'epoch' or 'iteration', got {unit!r}")
+        self.unit = unit
+        self._previous_iteration = 0  # negative if unknown
+        self._previous_epoch_detail = 0.0
+
+    def _advance(self, updater: Any) -> tuple[float, float]:
+        """Where the run stood at the last call, and where it stands."""
+        before: float
+        if self.unit == "iteration":
+            before, now = self._previous_iteration, updater.iteration
+        else:
+            before, now = self._previous_epoch_detail, updater.epoch_detail
+        if before < 0:
+            before = now - 1 if self.unit == "iteration" else updater.previous_epoch_detail or 0
+        self._previous_iteration = updater.iteration
+        self._previous_epoch_detail = getattr(updater, "epoch_detail", None) or 0.0
+        return before, now
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load where the run stood at the last call."""
+        try:
+            self._previous_iteration = serializer("previous_iteration", self._previous_iteration)
+            detail = float(self._previous_epoch_detail)
+            self._previous_epoch_detail = serializer("previous_epoch_detail", detail)
+        except KeyError:
+            _warn_of_missing_state(self)
+            stored.keep_for_undo(serializer, self)
+            self._previous_iteration, self._previous_epoch_detail = -1, -1.0
+
+
+class IntervalTrigger(_ProgressTrigger):
+    """Fires every ``period`` iterations or epochs. A period of epochs may be a fraction."""
+
+    def __init__(self, period: float, unit: str) -> None:
+        super().__init__(unit)
+        if not (isinstance(period, numbers.Real) and period > 0):
+            raise ValueError(f"IntervalTrigger: expected a positive period, got {period!r}")
+        self.period: float = period
+
+    def __call__(self, trainer: Any) -> bool:
+        before, now = self._advance(trainer.updater)
+        return bool(before // self.period != now // self.period)
+
+    def get_training_length(self) -> tuple[float, str]:
+        """How long a run lasts that has this as its stop trigger."""
+        return self.period, self.unit
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.period}, {self.unit!r})"
+
+
+class ManualScheduleTrigger(_ProgressTrigger):
+    """Fires at one or several points, counted in iterations or epochs.
+
+    Attributes:
+        finished: Whether the last point has passed.
+    """
+
+    def __init__(self, points: float | Iterable[float], unit: str) -> None:
+        super().__init__(unit)
+        self.points = sorted(points) if isinstance(points, Iterable) else [points]
+        self.finished = False
+
+    def __call__(self, trainer: Any) -> bool:
+        before, now = (bisect.bisect(self.points, at) for at in self._advance(trainer.updater))
+        self.finished = now == len(self.points)
+        return now > before
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        super().serialize(serializer)
+        self.finished = stored.optional(serializer, "finished", self.finished)
+
+
+class OnceTrigger:
+    """Fires the first time that it is asked; with ``call_on_resume``, in each resumed run too."""
+
+    def __init__(self, call_on_resume: bool = False) -> None:
+        self._flag_first = True
+        self._flag_resumed = call_on_resume
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has fired for the last time in this run."""
+        return not (self._flag_first or self._flag_resumed)
+
+    def __call__(self, trainer: Any) -> bool:
+        fire = not self.finished
+        self._flag_first = self._flag_resumed = False
+        return fire
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load whether it has fired."""
+        try:
+            self._flag_first = serializer("_flag_first", self._flag_first)
+        except KeyError:
+            _warn_of_missing_state(self)
+            stored.keep_for_undo(serializer, self)
+            self._flag_first = False
+
+
+class TimeTrigger:
+    """Fires every ``period`` seconds of training; once only if several have passed."""
+
+    def __init__(self, period: float) -> None:
+        if not period > 0:
+            raise ValueError(f"TimeTrigger: expected a positive period, got {period!r}")
+        self._period = period
+        self._next_time = float(period)
+
+    def __call__(self, trainer: Any) -> bool:
+        late = trainer.elapsed_time - self._next_time
+        if late > 0:
+            self._next_time += (late // self._period + 1) * self._period
+        return bool(late > 0)
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load when it is due."""
+        self._next_time = serializer("next_time", self._next_time)
+
+
+class BestValueTrigger:
+    """Fires when the mean of a reported value over an interval is the best so far. NaN never is.
+
+    Args:
+        key: The value's name, such as ``'validation/main/loss'``.
+        compare: ``compare(best, new)`` says whether ``new`` is better.
+        trigger: The intervals.
+    """
+
+    def __init__(
+        self, key: str, compare: Callable[[float, float], bool], trigger: Any = (1, "epoch")
+    ) -> None:
+        self._key, self._compare = key, compare
+        self._interval_trigger = get_trigger(trigger)
+        self._best_value: float | None = None
+        self._summary = DictSummary()
+
+    def __call__(self, trainer: Any) -> bool:
+        return self._judge(trainer) or False
+
+    def _judge(self, trainer: Any) -> bool | None:
+        """At the end of an interval whether it was the best, and otherwise ``None``."""
+        if self._key in trainer.observation:
+            self._summary.add({self._key: trainer.observation[self._key]})
+        if not self._interval_trigger(trainer):
+            return None
+        means, self._summary = self._summary.compute_mean(), DictSummary()
+        if self._key not in means:
+            raise _NotReported(
+                f"no scalar {self._key!r} was reported in the interval; "
+                f"the last iteration reported {', '.join(trainer.observation) or 'nothing'}"
+            )
+        value, best = float(means[self._key]), self._best_value
+        better = value == value and (best is None or bool(self._compare(best, value)))
+        if better:
+            self._best_value = value
+        return better
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load the best value and the interval in progress."""
+        self._best_value = stored.number(serializer, "best_value", self._best_value)
+        stored.serialize_part(serializer, "interval_trigger", self._interval_trigger)
+        self._summary.serialize(serializer["summary"])
+
+
+class _NotReported(KeyError):
+    """The value that a trigger watches did not come."""
+
+
+class MaxValueTrigger(BestValueTrigger):
+    """A :class:`BestValueTrigger` for which greater is better."""
+
+    def __init__(self, key: str, trigger: Any = (1, "epoch")) -> None:
+        super().__init__(key, operator.lt, trigger)
+
+
+class MinValueTrigger(BestValueTrigger):
+    """A :class:`BestValueTrigger` for which less is better."""
+
+    def __init__(self, key: str, trigger: Any = (1, "epoch")) -> None:
+        super().__init__(key, operator.gt, trigger)
+
+
+class EarlyStoppingTrigger:
+    """A stop trigger that fires once a reported value has ceased to improve.
+
+    Args:
+        check_trigger: The intervals over which the value is averaged.
+        monitor: The value's name.
+        patience: How many intervals in a row may fail to set a record; 3 by default.
+        mode: 'max', 'min', or 'auto', which is 'max' if ``monitor`` contains 'accuracy'.
+        verbose: Whether to print why the run stops.
+        max_trigger: When to stop in any case.
+    """
+
+    def __init__(
+        self,
+        check_trigger: Any = (1, "epoch"),
+        monitor: str = "main/loss",
+        patience: int | None = None,
+        mode: str = "auto",
+        verbose: bool = False,
+        max_trigger: Any = (100, "epoch"),
+        **kwargs: Any,
+    ) -> None:
+        (alias,) = parse_kwargs(kwargs, ("patients", None))
+        if alias is not None and patience is not None:
+            raise TypeError("EarlyStoppingTrigger: got both patience and its alias, patients")
+        if mode not in ("auto", "max", "min"):
+            raise ValueError(f"EarlyStoppingTrigger: expected 'auto', 'max' or 'min', got {mode!r}")
+        rising = mode == "max" or (mode == "auto" and "accuracy" in monitor)
+        self.patience: int = next(each for each in (patience, alias, 3) if each is not None)
+        self.monitor, self.verbose, self.count = monitor, verbose, 0
+        self._record = (MaxValueTrigger if rising else MinValueTrigger)(monitor, check_trigger)
+        self._max_trigger: Any = get_trigger(max_trigger)
+
+    @property
+    def best(self) -> float | None:
+        """The record so far."""
+        return self._record._best_value
+
+    def __call__(self, trainer: Any) -> bool:
+        if self._max_trigger(trainer):
+            return True
+        try:
+            better = self._record._judge(trainer)
+        except _NotReported as error:
+            warnings.warn(f"EarlyStoppingTrigger: {error.args[0]}", stacklevel=2)
+            return False
+        if better is None:
+            return False
+        self.count = 0 if better else self.count + 1
+        stop = not better and self.count >= self.patience
+        if stop and self.verbose:
+            print(
+                f"Stopping early: {self.monitor} has not beaten {self.best} in {self.count} checks"
+            )
+        return stop
+
+    def get_training_length(self) -> tuple[float, str]:
+        """The longest that the run can last."""
+        return self._max_trigger.get_training_length()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load the record and the count. With a file of Chainer's, they start anew."""
+        self.count = stored.optional(serializer, "count", self.count)
+        stored.optional_part(serializer, "record", self._record)
+        stored.serialize_part(serializer, "max_trigger", self._max_trigger)

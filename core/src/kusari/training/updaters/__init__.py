@@ -1,0 +1,6 @@
+"""Updaters: what one iteration of training does."""
+
+from kusari.training.updaters.parallel import MultiprocessParallelUpdater, ParallelUpdater
+from kusari.training.updaters.standard import StandardUpdater, Updater
+
+__all__ = ["MultiprocessParallelUpdater", "ParallelUpdater", "StandardUpdater", "Updater"]

@@ -1,0 +1,191 @@
+"""The updater's interface, and the one that feeds a batch to an optimizer."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from kusari.dataset.convert import call_converter, concat_examples
+from kusari.devices.device import Device
+from kusari.devices.registry import get_device
+from kusari.link import Link
+from kusari.serializer import AbstractSerializer
+
+if TYPE_CHECKING:
+    from kusari.training.trainer import Trainer
+
+
+def by_name(one_or_many: Any) -> dict[str, Any]:
+    """A dictionary as it is, and anything else as the entry 'main' of one."""
+    return dict(one_or_many) if isinstance(one_or_many, Mapping) else {"main": one_or_many}
+
+
+def as_arguments(converted: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """What a converter returned, as the positional and keyword arguments of a model."""
+    if isinstance(converted, dict):
+        return (), converted
+    return converted if isinstance(converted, tuple) else (converted,), {}
+
+
+class Updater:
+    """What a trainer needs of the object that takes the steps."""
+
+    def connect_trainer(self, trainer: Trainer) -> None:
+        """Called once by the trainer that it is given to."""
+
+    def update(self) -> None:
+        """Do one iteration, and count it in an attribute ``iteration``."""
+        raise NotImplementedError
+
+    def get_optimizer(self, name: str) -> Any:
+        """The optimizer of that name."""
+        raise NotImplementedError
+
+    def get_all_optimizers(self) -> dict[str, Any]:
+        """The optimizers by name. Their links report under those names."""
+        raise NotImplementedError
+
+    def finalize(self) -> None:
+        """Release what it holds; called when the run ends."""
+        raise NotImplementedError
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        """Save or load whatever changes during the run."""
+        raise NotImplementedError
+
+
+class StandardUpdater(Updater):
+    """Converts the next batch and takes one optimizer step. Override :meth:`update_core` for more.
+
+    Args:
+        iterator: An iterator, or a dictionary of them, of which 'main' counts the epochs.
+        optimizer: An optimizer, or a dictionary of them.
+        converter: Turns a batch and a device into an array, or a tuple or dictionary of arrays.
+        device: Where to move the models. By default they stay where they are.
+        loss_func: Turns those arrays into a loss. By default the main optimizer's target does.
+        loss_scale: A fixed loss scale for the optimizers.
+        auto_new_epoch: Whether it calls the main optimizer's ``new_epoch``.
+        input_device: Where to send the batches, if not to ``device``.
+
+    Attributes:
+        iteration: The number of updates so far.
+    """
+
+    def __init__(
+        self,
+        iterator: Any,
+        optimizer: Any,
+        converter: Callable[..., Any] = concat_examples,
+        device: Any = None,
+        loss_func: Callable[..., Any] | None = None,
+        loss_scale: float | None = None,
+        auto_new_epoch: bool = True,
+        *,
+        input_device: Any = None,
+    ) -> None:
+        self._iterators, self._optimizers = by_name(iterator), by_name(optimizer)
+        self.converter, self.loss_func, self.loss_scale = converter, loss_func, loss_scale
+        self.auto_new_epoch, self.iteration = auto_new_epoch, 0
+        self.device, self.input_device = device, input_device
+        for name, each in self._optimizers.items():
+            if getattr(each, "target", None) is None:
+                raise ValueError(f"{type(self).__name__}: call setup on the optimizer {name!r}")
+            if self._device is not None:
+                _place(each.target, self._device)
+            if loss_scale is not None:
+                each.set_loss_scale(loss_scale)
+            if auto_new_epoch:
+                each.use_auto_new_epoch = True
+
+    @property
+    def device(self) -> Any:
+        """The device that was given for the models, or ``None``."""
+        return self._device
+
+    @device.setter
+    def device(self, spec: Any) -> None:
+        self._device = None if spec is None else get_device(spec)
+
+    @property
+    def input_device(self) -> Any:
+        """The device that the converter is told, or ``None``."""
+        return self._input_device or self._device
+
+    @input_device.setter
+    def input_device(self, spec: Any) -> None:
+        self._input_device = None if spec is None else get_device(spec)
+
+    @property
+    def epoch(self) -> int:
+        """The main iterator's count of whole epochs."""
+        return self._iterators["main"].epoch
+
+    @property
+    def epoch_detail(self) -> float:
+        """That count, with the fraction of the current epoch."""
+        return self._iterators["main"].epoch_detail
+
+    @property
+    def previous_epoch_detail(self) -> float | None:
+        """:attr:`epoch_detail` before the last batch."""
+        return self._iterators["main"].previous_epoch_detail
+
+    @property
+    def is_new_epoch(self) -> bool:
+        """Whether the last batch ended an epoch."""
+        return self._iterators["main"].is_new_epoch
+
+    def get_iterator(self, name: str) -> Any:
+        """The iterator of that name."""
+        return self._iterators[name]
+
+    def get_optimizer(self, name: str) -> Any:
+        return self._optimizers[name]
+
+    def get_all_optimizers(self) -> dict[str, Any]:
+        return dict(self._optimizers)
+
+    def update(self) -> None:
+        self.update_core()
+        self.iteration += 1
+
+    def update_core(self) -> None:
+        """Do one iteration, without counting it."""
+        optimizer = self._optimizers["main"]
+        batch = self._iterators["main"].next()
+        args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
+        loss_func = optimizer.target if self.loss_func is None else self.loss_func
+        optimizer.update(loss_func, *args, **kwargs)
+        self._count_epoch()
+
+    def _count_epoch(self) -> None:
+        if self.auto_new_epoch and self.is_new_epoch:
+            self._optimizers["main"].new_epoch(auto=True)
+
+    def finalize(self) -> None:
+        for iterator in self._iterators.values():
+            iterator.finalize()
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        for name, iterator in self._iterators.items():
+            iterator.serialize(serializer[f"iterator:{name}"])
+        for name, optimizer in self._optimizers.items():
+            optimizer.target.serialize(serializer[f"model:{name}"])
+            optimizer.serialize(serializer[f"optimizer:{name}"])
+        self.iteration = serializer("iteration", self.iteration)
+
+
+def _place(model: Link, device: Device) -> None:
+    """Move a model, unless its author has put a part of it on another GPU."""
+    others = {str(link.device) for link in model.links() if link.device.kind == "gpu"}
+    others.discard(str(device))
+    if device.kind == "gpu" and others:
+        warnings.warn(
+            f"StandardUpdater: the model is not moved to {device}, as a part of it is on "
+            f"{others.pop()}. To place only the batches, pass input_device instead of device",
+            FutureWarning,
+            stacklevel=3,
+        )
+    else:
+        model.to_device(device)
