@@ -26,6 +26,10 @@ class Exchange:
             raise ValueError(f"numpy.asarray: a Variable on {self._device} must be copied")
         return numpy.array(self._device.to_host(self._array), dtype, copy=copy)
 
+    def __float__(self) -> float:
+        # NumPy needs it to make an array of a list of scalar Variables.
+        return float(self.__array__())
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         # ``__array_ufunc__ = None`` would refuse ufuncs too, but also ``ndarray += variable``.
         if context is not None:

@@ -153,4 +153,4 @@ FINAL_SHORTHANDS = ("to_chx", "from_chx")
 def shorthand_for(device: Device) -> str | None:
     """The one of ``OVERRIDABLE_SHORTHANDS`` that leads to ``device``."""
     named = {HOST_PREFIX: "to_cpu", "@intel64": "to_intel64"}
-    return "to_gpu" if device.kind == "gpu" else named.get(device.name)
+    return "to_gpu" if device.kind == "gpu" else named.get(str(device))

@@ -95,7 +95,7 @@ class Optimizer:
                 hook(param.update_rule, param)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        """Save or load the counters, any dynamic loss scale and the rules, not the hyperparameters."""
+        """Save or load the counters, a dynamic loss scale and the rules; no hyperparameters."""
         self._require_setup("serialize")
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)

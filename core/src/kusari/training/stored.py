@@ -45,6 +45,14 @@ def number(serializer: AbstractSerializer, key: str, value: Any) -> float | None
     return None if stored is None else float(stored)
 
 
+def amount(serializer: AbstractSerializer, key: str, value: float) -> float:
+    """Save or load a number. Chainer may hold an integer for it, and then refuses a float."""
+    if isinstance(serializer, Deserializer):
+        return float(serializer(key, float(value)))
+    serializer(key, int(value) if float(value).is_integer() and abs(value) < 2**53 else value)
+    return value
+
+
 def document(serializer: AbstractSerializer, key: str, value: Any) -> Any:
     """Save or load nested containers of numbers, text, arrays and Variables, as JSON."""
     if not isinstance(serializer, Deserializer):

@@ -172,7 +172,7 @@ class TimeTrigger:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load when it is due."""
-        self._next_time = serializer("next_time", self._next_time)
+        self._next_time = stored.amount(serializer, "next_time", self._next_time)
 
 
 class BestValueTrigger:

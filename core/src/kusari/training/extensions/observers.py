@@ -78,8 +78,8 @@ class MicroAverage(Extension):
             self._numerator = self._denominator = 0.0
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        self._numerator = serializer("_numerator", self._numerator)
-        self._denominator = serializer("_denominator", self._denominator)
+        self._numerator = stored.amount(serializer, "_numerator", self._numerator)
+        self._denominator = stored.amount(serializer, "_denominator", self._denominator)
         stored.serialize_part(serializer, "_trigger", self._trigger)
 
 
