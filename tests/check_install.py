@@ -50,15 +50,21 @@ def check(arguments, extras, folder):
     def pip_install(*more, cwd=folder):
         run("pip", "install", "--quiet", "--disable-pip-version-check", *more, cwd=cwd)
 
-    pip_install(*arguments, cwd=ROOT)
+    def planned(*more, cwd=folder):
+        """Where pip takes each distribution from."""
+        pip_install("--report", folder / "report.json", *more, cwd=cwd)
+        report = json.loads((folder / "report.json").read_text("utf-8"))
+        return {e["metadata"]["name"]: e["download_info"]["url"] for e in report["install"]}
+
+    for name, url in planned(*arguments, cwd=ROOT).items():
+        if name.startswith(("kusari", "chainer")):
+            assert ROOT.as_uri().removeprefix("file://") in url, f"{name} came from {url}"
     run("kusari", "doctor")
     run("python", "-c", TRAIN, "@intel64" if "ideep" in extras else "@numpy")
     # This follows the recorded references to the siblings again, so they must still lead somewhere.
     pip_install(f"kusari[{extras}]")
     run("pip", "check")
-    pip_install("--dry-run", "--report", "report.json", "chainercv2")
-    report = json.loads((folder / "report.json").read_text("utf-8"))
-    wanted = {each["metadata"]["name"] for each in report["install"]}
+    wanted = planned("--dry-run", "chainercv2")
     assert "chainercv2" in wanted and "chainer" not in wanted, wanted
 
 

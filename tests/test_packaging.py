@@ -45,7 +45,7 @@ def test_wheels_pin_exact_versions(monkeypatch):
         pin.startswith(f"=={kusari.__version__}") for n, pin in pins.items() if n != "chainer"
     )
     assert pins["chainer"] == "==7.8.1+kusari"
-    assert pins["kusari-native"].endswith("+kusari")  # which no index can hold
+    assert all(pin.endswith("+kusari") for pin in pins.values()), "an index could hold one of these"
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")

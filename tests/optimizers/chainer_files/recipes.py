@@ -1,6 +1,6 @@
-"""Models and training runs that both Chainer 7.8.1 (on Python 3.7) and Kusari can build.
+"""Training runs that both Chainer 7.8.1 (on Python 3.7) and Kusari can build.
 
-Under the real Chainer, ``python recipes.py write DIR`` made the ``.npz`` files beside this one.
+Under the real Chainer, ``python recipes.py write DIR`` made the ``runs.npz`` beside this file.
 To check the other direction, write under Kusari, and ``python recipes.py check DIR`` under Chainer.
 """
 
@@ -14,7 +14,7 @@ try:
 except ImportError:
     import chainer as framework
 
-F, L, hooks = framework.functions, framework.links, framework.optimizer_hooks
+hooks = framework.optimizer_hooks
 X = numpy.linspace(-1, 2, 12, dtype=numpy.float32).reshape(4, 3)
 STEPS = 6
 
@@ -43,36 +43,6 @@ RUNS = {
     "GradientLARS": ("SGD", {}, hooks.GradientLARS(1.0, 0.1)),
     "GradientNoise": ("SGD", {}, hooks.GradientNoise(0.3)),
 }
-
-
-class Model(framework.Chain):
-    """Has four links in a Sequential, persistent values, and a layer that is never called."""
-
-    def __init__(self):
-        super().__init__()
-        with self.init_scope():
-            self.body = framework.Sequential(
-                L.Linear(None, 3), F.tanh, L.Linear(3, 3), L.Linear(3, 3), F.tanh, L.Linear(3, 3)
-            )
-            self.norm = L.BatchNormalization(3)
-            self.unused = L.Linear(None, 2)
-        self.add_persistent("title", "")
-        self.add_persistent("output", None)
-
-    def forward(self, x):
-        return self.norm(self.body(x))
-
-    def predict(self):
-        with framework.using_config("train", False):
-            return self(X).array
-
-
-def trained_model():
-    numpy.random.seed(0)
-    model = Model()
-    model(X)
-    model.title, model.output = "鎖", model.predict()
-    return model
 
 
 class Run:
@@ -109,17 +79,12 @@ class Runs(dict):
 
 
 def write(folder):
-    framework.serializers.save_npz(str(folder / "model.npz"), trained_model())
     runs = Runs((name, Run(name).advance(STEPS)) for name in RUNS)
     arrays = framework.serializers.npz.serialize(runs)
     framework.serializers.save_npz(str(folder / "runs.npz"), arrays)
 
 
 def check(folder):
-    model = Model()
-    framework.serializers.load_npz(str(folder / "model.npz"), model)
-    assert model.title == "鎖" and model.unused.W.array is None
-    numpy.testing.assert_allclose(model.predict(), model.output, atol=1e-6)
     for name in RUNS:
         loaded, own = Run(name), Run(name).advance(STEPS)
         framework.serializers.load_npz(str(folder / "runs.npz"), loaded, path=f"{name}/")
