@@ -48,7 +48,9 @@ def test_it_is_a_list_whose_links_are_its_children(edits):
                 each[position] = layer
     assert list(model) == plain
     assert set(model.children()) == {layer for layer in plain if layer is not F.relu}
-    assert [child.name for child in model.children()] == [str(n) for n in range(len(model._children))]
+    assert [child.name for child in model.children()] == [
+        str(n) for n in range(len(model._children))
+    ]
 
 
 def test_composing():

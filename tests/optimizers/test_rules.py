@@ -116,7 +116,7 @@ NAMES = sorted({case[0] for case in CASES})
 
 
 def test_every_optimizer_has_a_formula():
-    assert NAMES == sorted(name for name in optimizers.__all__ if not name.endswith("Rule"))
+    assert sorted(name for name in optimizers.__all__ if not name.endswith("Rule")) == NAMES
 
 
 @pytest.mark.parametrize("dtype", FLOATS)

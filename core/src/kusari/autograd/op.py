@@ -50,7 +50,8 @@ class Op(FunctionNode):
         mode = config._current.mode
         if mode.function_hooks or mode.debug or self._hooks or not inputs:
             return self.apply(inputs)[0]
-        arrays, device, requires_grad = [], None, False
+        device: Any = None
+        arrays, requires_grad = [], False
         for x in inputs:
             if not isinstance(x, Variable) or x._array is None:
                 return self.apply(inputs)[0]
@@ -67,7 +68,7 @@ class Op(FunctionNode):
 
         y = _new(Variable)
         y._array = array
-        y._device = device  # type: ignore[assignment]
+        y._device = device
         y._requires_grad = requires_grad
         if not mode.enable_backprop:
             y._node = None
