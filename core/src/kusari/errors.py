@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from kusari.types import Array
 
@@ -17,6 +17,19 @@ class InvalidType(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.expect, self.actual, str(self))
+
+    @classmethod
+    def of(cls, operation: str, expected: str, actual: object) -> Self:
+        """Build the error that says what ``operation`` expected and what came."""
+        return cls(expected, str(actual), f"{operation}: expected {expected}, got {actual}")
+
+
+class InvalidShape(InvalidType, ValueError):
+    """An ``InvalidType`` where Chainer raises ``ValueError``, so that either catches it."""
+
+
+class InvalidArgument(InvalidShape, AssertionError):
+    """An ``InvalidShape`` where Chainer fails an ``assert``, so that either catches it."""
 
 
 class DeviceMismatch(TypeError):
@@ -47,5 +60,4 @@ def describe(*arrays: Array) -> str:
 
 def invalid_type(operation: str, expected: str, *arrays: Array) -> InvalidType:
     """Build the error that says what ``operation`` expected and which arrays came."""
-    actual = describe(*arrays)
-    return InvalidType(expected, actual, f"{operation}: expected {expected}, got {actual}")
+    return InvalidType.of(operation, expected, describe(*arrays))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any, SupportsIndex
 
-from kusari.errors import InvalidType, invalid_type
+from kusari.errors import InvalidShape, describe
 from kusari.types import Array, Axes, Shape
 
 AxisLike = SupportsIndex | Sequence[SupportsIndex] | None
@@ -38,7 +38,7 @@ def as_ints(operation: str, name: str, value: Any) -> Shape:
     return tuple([as_int(operation, name, each) for each in (value if several else (value,))])
 
 
-class AxisError(InvalidType, ValueError):
+class AxisError(InvalidShape):
     """An axis does not exist, or is named twice."""
 
 
@@ -46,8 +46,7 @@ def normalize_axis(operation: str, axis: Any, x: Array, ndim: int | None = None)
     """An axis of ``x``, or of a result with ``ndim`` axes, counted from the front."""
     number, ndim = as_int(operation, "axis", axis), x.ndim if ndim is None else ndim
     if not -ndim <= number < ndim:
-        error = invalid_type(operation, f"an array that has an axis {number}", x)
-        raise AxisError(error.expect, error.actual, str(error))
+        raise AxisError.of(operation, f"an array that has an axis {number}", describe(x))
     return number % ndim
 
 

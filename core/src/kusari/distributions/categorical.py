@@ -10,10 +10,11 @@ import numpy
 from kusari import functions as F
 from kusari.autograd.variable import Variable, as_array
 from kusari.devices.dispatch import kernels_of
-from kusari.devices.registry import is_array, to_host
+from kusari.devices.registry import host_device, is_array, to_host
 from kusari.distribution import register_kl
 from kusari.distributions.parametric import Parametric, log, require_one, weighted
 from kusari.errors import invalid_type
+from kusari.functions._replay import align_random_state
 from kusari.shapes import broadcast_shapes
 from kusari.types import Shape
 
@@ -50,6 +51,7 @@ class _Choice(Parametric):
         ends, (rows, classes) = p.cumsum(1), p.shape
         if not ((p >= 0).all() and (ends[:, -1] > 0).all() and numpy.isfinite(ends).all()):
             raise ValueError(f"{type(self).__name__}: cannot sample, as p holds no probabilities")
+        align_random_state(host_device())
         row = numpy.arange(rows)
         darts = numpy.minimum(row + numpy.random.random((n, rows)), numpy.nextafter(row + 1, 0))
         hits = numpy.searchsorted((row[:, None] + ends / ends[:, -1:]).ravel(), darts, "right")

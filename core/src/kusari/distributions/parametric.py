@@ -12,9 +12,10 @@ from kusari import functions as F
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import get_dtype
 from kusari.devices.dispatch import kernels_of
-from kusari.devices.registry import is_array, to_host
+from kusari.devices.registry import host_device, is_array, to_host
 from kusari.distribution import Distribution
 from kusari.errors import DeviceMismatch, invalid_type
+from kusari.functions._replay import align_random_state
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Shape
 
@@ -76,6 +77,7 @@ class Parametric(Distribution):
     def _draw(self, sampler: Callable[..., Any], n: int, *params: Variable) -> Any:
         """Call a sampler of ``numpy.random`` for ``n`` draws of the whole batch."""
         host_params = (to_host(param.array).astype(numpy.float64) for param in params)
+        align_random_state(host_device())
         return sampler(*host_params, size=(n, *self._like.shape))
 
     def _noise(self, sampler: Callable[..., Any], n: int, *params: Variable) -> Variable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kusari.autograd.variable import Variable, as_variable
-from kusari.errors import invalid_type
+from kusari.errors import InvalidArgument, describe, invalid_type
 from kusari.functions.arithmetic import Add, Mul
 from kusari.functions.shape import reshape
 from kusari.shapes import broadcast_shapes, normalize_axis
@@ -19,7 +19,8 @@ def _aligned(operation: str, x: Any, y: Any, axis: int) -> Variable:
     trailing = x.ndim - first - y.ndim
     shape = y.shape + (1,) * trailing
     if trailing < 0 or broadcast_shapes(x.shape, shape) != x.shape:
-        raise invalid_type(operation, f"y to match the axes of x from {axis} on", x, y)
+        expected = f"y to match the axes of x from {axis} on"
+        raise InvalidArgument.of(operation, expected, describe(x, y))
     return reshape(y, shape)
 
 

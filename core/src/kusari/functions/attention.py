@@ -12,7 +12,7 @@ from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
 from kusari.errors import invalid_type
-from kusari.functions._state import expect_on
+from kusari.functions._checks import expect_on
 from kusari.functions.shape import broadcast_to, cast, reshape
 from kusari.kernels import Kernels, compose
 from kusari.shapes import as_int, broadcast_shapes
@@ -152,7 +152,7 @@ def rotary_embedding(
         raise invalid_type(name, "floating-point x (..., L, D) with an even D", x)
     if not base > 0:
         raise ValueError(f"{name}: expected a positive base, got {base}")
-    k, pairs, exact = kernels_of(x.device), x.shape[-1] // 2, numpy.dtype(numpy.float64)
+    k, pairs, exact = kernels_of(x.device), x.shape[-1] // 2, compose.FLOAT64
     if isinstance(positions, numpy.generic) or not is_array(positions):
         positions = k.add(k.arange(x.shape[-2]), as_int(name, "first position", positions))
     elif not positions.ndim or broadcast_shapes(positions.shape, x.shape[:-1]) != x.shape[:-1]:

@@ -58,7 +58,7 @@ def moveaxis(x: Any, source: AxisLike, destination: AxisLike) -> Variable:
     )
     if not len(sources) == len(places) == len(set(sources)) == len(set(places)):
         expected, got = "as many distinct sources as destinations", f"{source} and {destination}"
-        raise AxisError(expected, got, f"moveaxis: expected {expected}, got {got}")
+        raise AxisError.of("moveaxis", expected, got)
     moved = dict(zip(places, sources, strict=True))
     others = (axis for axis in range(x.ndim) if axis not in sources)
     return Transpose(tuple(moved[i] if i in moved else next(others) for i in range(x.ndim)))(x)
@@ -73,9 +73,8 @@ def rollaxis(x: Any, axis: int, start: int = 0) -> Variable:
 
 
 def _reverse(operation: str, x: Any, axis: int) -> Variable:
-    return GetItem((slice(None),) * normalize_axis(operation, axis, x) + (slice(None, None, -1),))(
-        x
-    )
+    leading = (slice(None),) * normalize_axis(operation, axis, x)
+    return GetItem((*leading, slice(None, None, -1)))(x)
 
 
 def flip(x: Any, axis: int) -> Variable:

@@ -9,7 +9,8 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
-from kusari.functions._operands import expect_floats, widened
+from kusari.functions._checks import expect_floats
+from kusari.functions.shape import widened
 from kusari.functions.activation import sigmoid, tanh
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.shape import cast, reshape, transpose

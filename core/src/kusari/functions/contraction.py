@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from kusari.autograd.variable import Variable, as_variable
-from kusari.errors import InvalidType, describe, invalid_type
+from kusari.errors import InvalidShape, describe, invalid_type
 from kusari.functions.products import MatMul
 from kusari.functions.reduction import Sum
 from kusari.functions.shape import cast, reshape, transpose
@@ -26,10 +26,6 @@ __all__ = ["einsum", "tensordot"]
 
 #: Letters or numbers, and ``...`` until that is replaced by a label for each of its axes.
 Labels = list[Any]
-
-
-class InvalidContraction(InvalidType, ValueError):
-    """Axes that are summed together differ in length."""
 
 
 class _Term(NamedTuple):
@@ -100,8 +96,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
     )
     distinct = len(set(of_a)) == len(set(of_b)) == len(of_a)
     if not distinct or [a.shape[axis] for axis in of_a] != [b.shape[axis] for axis in of_b]:
-        expected, got = f"distinct axes {of_a} and {of_b} of equal lengths", describe(a, b)
-        raise InvalidContraction(expected, got, f"tensordot: expected {expected}, got {got}")
+        expected = f"distinct axes {of_a} and {of_b} of equal lengths"
+        raise InvalidShape.of("tensordot", expected, describe(a, b))
     dtype, partner = _common_dtype("tensordot", (a, b)), dict(zip(of_b, of_a, strict=True))
     left = _Term(cast(a, dtype), list(range(a.ndim)))
     right = _Term(cast(b, dtype), [partner.get(axis, a.ndim + axis) for axis in range(b.ndim)])

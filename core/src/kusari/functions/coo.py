@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from kusari.kernels.compose import INT64
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, to_host
@@ -15,7 +16,6 @@ from kusari.errors import describe
 from kusari.shapes import as_ints
 from kusari.types import Array
 
-_INT64 = numpy.dtype(numpy.int64)
 
 
 class CooMatrix:
@@ -75,7 +75,7 @@ class CooMatrix:
         named = zip(("row", "column"), device.send((self.row, self.col)), self.shape, strict=True)
         for name, indices, length in named:
             k.check_indices(indices, 0, length, -1, f"{operation}: the {name}")
-            vectors.append(k.add(k.astype(indices, _INT64), k.mul(matrix, length)))
+            vectors.append(k.add(k.astype(indices, INT64), k.mul(matrix, length)))
             unused.append(k.less(indices, 0))
         flat = functools.partial(_flatten, k)
         return flat(k.where(unused[0], True, unused[1])), flat(vectors[0]), flat(vectors[1])

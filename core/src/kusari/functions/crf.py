@@ -9,14 +9,12 @@ import numpy
 
 from kusari.autograd.variable import Variable
 from kusari.errors import InvalidType, invalid_type
-from kusari.functions._operands import (
-    checked_labels,
-    expect_choice,
-    expect_floats,
-    kernels_for,
-    reduced,
-    widened,
-)
+from kusari.functions._checks import checked_labels
+from kusari.functions._checks import expect_choice
+from kusari.functions._checks import expect_floats
+from kusari.functions._losses import kernels_for
+from kusari.functions._losses import reduced
+from kusari.functions.shape import widened
 from kusari.functions.indexing import GetItem, Scatter
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.reduction import logsumexp
@@ -88,8 +86,8 @@ def joined_labels(name: str, ys: Sequence[Any], sizes: Shape) -> Variable:
     """The label vectors ``ys``, which must have these ``sizes``, as one."""
     labels, given = joined(name, ys, falling=False)
     if labels.ndim != 1 or given != sizes:
-        expected, got = f"label vectors of the lengths {sizes}", str([y.shape for y in ys])
-        raise InvalidType(expected, got, f"{name}: expected {expected}, got the shapes {got}")
+        got = f"the shapes {[y.shape for y in ys]}"
+        raise InvalidType.of(name, f"label vectors of the lengths {sizes}", got)
     return labels
 
 

@@ -8,7 +8,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.registry import is_array
 from kusari.errors import describe
-from kusari.functions._operands import expect_choice
+from kusari.functions._checks import expect_choice
 from kusari.kernels import Kernels
 from kusari.kernels.compose import accumulator_dtype, cast, channels_first, channels_last, widen
 from kusari.types import Array, Cache

@@ -8,9 +8,9 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
-from kusari.errors import InvalidType, invalid_type
+from kusari.errors import InvalidShape, describe, invalid_type
 from kusari.functions.batch_norm import fixed_batch_normalization
-from kusari.functions.shape import cast, reshape
+from kusari.functions.shape import cast, reshape, widened
 from kusari.kernels import Kernels, compose
 from kusari.kernels.compose import widen
 from kusari.shapes import AxisLike, as_int, normalize_axes
@@ -97,18 +97,13 @@ def rms_normalization(x: Any, gamma: Any, eps: float = 1e-6) -> Variable:
     return RMSNormalization(eps)(x, gamma)
 
 
-class InvalidGroups(InvalidType, ValueError):
-    """The input has no channels that the groups divide."""
-
-
 def expect_groups(operation: str, x: Any, groups: int) -> None:
     """Require floating-point ``x`` whose axis 1 can be cut into so many equal parts."""
     if as_int(operation, "number of groups", groups) < 1:
         raise ValueError(f"{operation}: expected at least one group, got {groups}")
     if x.dtype.kind != "f" or x.ndim < 2 or x.shape[1] % groups:
         expected = f"floating-point x (N, C, ...) with a C that {groups} groups divide"
-        error = invalid_type(operation, expected, x)
-        raise InvalidGroups(error.expect, error.actual, str(error))
+        raise InvalidShape.of(operation, expected, describe(x))
 
 
 def group_normalization(x: Any, groups: int, gamma: Any, beta: Any, eps: float = 1e-5) -> Variable:
@@ -193,6 +188,6 @@ def local_response_normalization(
         raise ValueError(f"{name}: expected n of at least 1, got {n}")
     if x.dtype.kind != "f" or x.ndim < 2:
         raise invalid_type(name, "floating-point x (N, C, ...)", x)
-    wide = cast(x, compose.accumulator_dtype(x.dtype))
+    wide = widened(x)
     energy = NeighbourSum(n // 2)(wide * wide) * float(alpha) + float(k)
     return cast(wide * energy ** -float(beta), x.dtype)

@@ -51,8 +51,7 @@ def checked_index(operation: str, x: Variable, slices: Any) -> Index:
     """``slices`` as a tuple whose integers are in range and whose arrays are on the device."""
 
     def invalid(expected: str, actual: object) -> InvalidIndex:
-        message = f"{operation}: expected {expected} for {describe(x)}, got {actual}"
-        return InvalidIndex(expected, str(actual), message)
+        return InvalidIndex.of(operation, f"{expected} for {describe(x)}", actual)
 
     nested = isinstance(slices, list) and not all(isinstance(each, int) for each in slices)
     several = isinstance(slices, tuple) or (nested and not isinstance(slices[0], numpy.generic))
@@ -129,9 +128,8 @@ def scatter_add(a: Any, slices: Any, b: Any) -> Variable:
     index = checked_index("scatter_add", a, slices)
     shape = kernels_of(a.device).get_item(a.array, index).shape
     if b.shape != shape or b.dtype != a.dtype:
-        expected, actual = f"{a.dtype} {shape}", describe(b)
-        message = f"scatter_add: expected values like a[slices], {expected}, got {actual}"
-        raise InvalidIndex(expected, actual, message)
+        expected = f"values like a[slices], {a.dtype} {shape}"
+        raise InvalidIndex.of("scatter_add", expected, describe(b))
     return a + Scatter(index, a.shape)(b)
 
 

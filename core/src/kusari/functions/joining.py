@@ -25,7 +25,7 @@ class Concat(Op):
 
     def run(self, k: Kernels, *xs: Array) -> Array:
         if not xs:
-            raise InvalidType("an input", "none", "Concat: expected at least one input, got none")
+            raise InvalidType.of("Concat", "at least one input", "none")
         first = xs[0]
         self.axis = axis = normalize_axis("Concat", self.axis, first)
         frame = first.dtype, first.ndim, first.shape[:axis], first.shape[axis + 1 :]
@@ -53,7 +53,7 @@ class Stack(Op):
 
     def run(self, k: Kernels, *xs: Array) -> Array:
         if not xs:
-            raise InvalidType("an input", "none", "Stack: expected at least one input, got none")
+            raise InvalidType.of("Stack", "at least one input", "none")
         first = xs[0]
         self.axis = axis = normalize_axis("Stack", self.axis, first, first.ndim + 1)
         for x in xs:

@@ -9,9 +9,10 @@ import numpy
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
-from kusari.functions._operands import expect_alike, expect_choice
+from kusari.functions._checks import expect_alike
+from kusari.functions._checks import expect_choice
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
+from kusari.kernels.compose import FLOAT64, INT32, accumulator_dtype, cast, widen
 from kusari.types import Array
 
 __all__ = [
@@ -124,7 +125,7 @@ class ClassificationSummary(Metric):
 
         def counts(bins: Array) -> Array:
             totals = k.scatter(k.full(bins.shape, 1, INT32), (bins,), (spare + 1,))
-            return k.astype(k.get_item(totals, (slice(classes),)), numpy.dtype(numpy.float64))
+            return k.astype(k.get_item(totals, (slice(classes),)), FLOAT64)
 
         hits, support = counts(k.where(k.equal(best, labels), labels, spare)), counts(labels)
         p, r, weight = _ratio(k, hits, counts(best)), _ratio(k, hits, support), self.beta**2

@@ -12,6 +12,7 @@ from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import invalid_type
 from kusari.functions import reduction
+from kusari.functions._checks import expect_floats
 from kusari.functions.axes import moveaxis
 from kusari.functions.indexing import GetItem
 from kusari.functions.joining import concat
@@ -128,8 +129,7 @@ def pad(x: Any, pad_width: Any, mode: str, **keywords: Any) -> Variable:
             given like ``pad_width``, or ``reflect_type``.
     """
     x = as_variable(x)
-    if x.dtype.kind != "f":
-        raise invalid_type("pad", "floating-point input", x)
+    expect_floats("pad", x)
     if mode not in _MODES:
         raise ValueError(f"pad: expected one of the modes {', '.join(_MODES)}, got {mode!r}")
     pad_axis, option, default = _MODES[mode]

@@ -9,7 +9,8 @@ from typing import Any, ParamSpec, TypeVar
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.variable import as_array
-from kusari.errors import InvalidType, invalid_type
+from kusari.errors import InvalidArgument, InvalidShape, describe, invalid_type
+from kusari.functions._checks import expect_floats
 from kusari.kernels import Kernels, Window
 from kusari.shapes import as_ints
 from kusari.types import Array, Shape
@@ -21,11 +22,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class NotAnImage(InvalidType, ValueError):
-    """An array has the wrong number of spatial axes."""
-
-
-class WindowMisfit(InvalidType, RuntimeError):
+class WindowMisfit(InvalidArgument, RuntimeError):
     """A window and an image do not fit together."""
 
 
@@ -49,16 +46,14 @@ def expect_image(operation: str, x: Any, ndim: int | None) -> Shape:
         raise TypeError(f"{operation}: expected Variables or arrays, got {type(x).__name__}")
     if len(shape) < 3 if ndim is None else len(shape) != ndim + 2:
         expected = f"two leading axes and {ndim or 'one or more'} spatial ones"
-        error = invalid_type(operation, expected, array)
-        raise NotAnImage(error.expect, error.actual, str(error))
+        raise InvalidShape.of(operation, expected, describe(array))
     return shape
 
 
 def expect_float_image(operation: str, x: Any, ndim: int | None) -> Shape:
     """:func:`expect_image`, for an ``x`` that must also be floating-point."""
     shape = expect_image(operation, x, ndim)
-    if x.dtype.kind != "f":
-        raise invalid_type(operation, "floating-point input", x)
+    expect_floats(operation, x)
     return shape
 
 
@@ -87,8 +82,7 @@ def _plain_window(
 
 
 def _misfit(operation: str, expected: str, size: Shape) -> WindowMisfit:
-    actual = f"an image of the size {size}"
-    return WindowMisfit(expected, actual, f"{operation}: expected {expected}, got {actual}")
+    return WindowMisfit.of(operation, expected, f"an image of the size {size}")
 
 
 @_remembered

@@ -117,12 +117,14 @@ class LinearFunction(Op):
 
     def run(self, k: Kernels, x: Array, W: Array, b: Array = None) -> Array:
         self.expect_float(x)
-        self.expect_float(W, b)
+        self.expect_float(W)
         batch, features = x.shape[: self.n_batch_axes], x.shape[self.n_batch_axes :]
         if not features or W.ndim != 2 or math.prod(features) != W.shape[1]:
             raise self.invalid("x (batch axes, then I values) and W (O, I)", x, W)
-        if b is not None and b.shape != W.shape[:1]:
-            raise self.invalid("W (O, I) and b (O,)", W, b)
+        if b is not None:
+            if b.shape != W.shape[:1] or (b.dtype != W.dtype and b.dtype != x.dtype):
+                raise self.invalid("x, W (O, I), and b (O,) in the dtype of either", x, W, b)
+            self.bias_dtype = b.dtype
         self.retain_inputs((0, 1))
         if x.ndim == 2 and x.dtype == W.dtype:
             return k.linear(x, W, b)
@@ -154,9 +156,12 @@ class LinearFunction(Op):
             return k.linear_grad(x, W, gy, needed)[:count]
         rows = self._rows(k, x, W)
         gy = k.reshape(gy, (rows.shape[0], W.shape[0]))
-        gx, *rest = k.linear_grad(rows, cast(k, W, x.dtype), gy, needed)[:count]
-        gx = gx if gx is None else k.reshape(gx, x.shape)
-        return gx, *(g if g is None else cast(k, g, W.dtype) for g in rest)
+        gx, gW, gb = k.linear_grad(rows, cast(k, W, x.dtype), gy, needed)
+        return (
+            None if gx is None else k.reshape(gx, x.shape),
+            None if gW is None else cast(k, gW, W.dtype),
+            None if gb is None else cast(k, gb, self.bias_dtype),
+        )[:count]
 
 
 def linear(x: Any, W: Any, b: Any = None, n_batch_axes: int = 1) -> Variable:
@@ -164,8 +169,8 @@ def linear(x: Any, W: Any, b: Any = None, n_batch_axes: int = 1) -> Variable:
 
     Args:
         x: ``n_batch_axes`` leading axes, then any number that hold I values together.
-        W: (O, I)
-        b: (O,), or ``None``.
+        W: (O, I), in any floating-point dtype.
+        b: (O,) in the dtype of ``x`` or ``W``, or ``None``.
         n_batch_axes: How many leading axes of ``x`` the result keeps before its last, O.
     """
     if n_batch_axes < 1:

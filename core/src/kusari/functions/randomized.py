@@ -13,7 +13,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
 from kusari.errors import invalid_type
 from kusari.functions._replay import align_random_state
-from kusari.functions._state import expect_on
+from kusari.functions._checks import expect_floats, expect_on
 from kusari.functions.elementwise import exp
 from kusari.functions.rectifiers import Rectify
 from kusari.functions.shape import cast, reshape
@@ -263,8 +263,7 @@ def gumbel_softmax(log_pi: Any, tau: Any = 0.1, axis: int = 1) -> Variable:
         axis: The axis of the classes. A ``log_pi`` without axes is one class, and gives 1.
     """
     log_pi = as_variable(log_pi)
-    if log_pi.dtype.kind != "f":
-        raise invalid_type("gumbel_softmax", "floating-point input", log_pi)
+    expect_floats("gumbel_softmax", log_pi)
     if not log_pi.ndim:
         return reshape(softmax(reshape(log_pi, (1,)), 0), ())
     k, dtype = kernels_of(log_pi.device), compose.accumulator_dtype(log_pi.dtype)

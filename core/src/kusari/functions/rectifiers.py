@@ -10,7 +10,8 @@ from kusari.errors import invalid_type
 from kusari.functions import reduction
 from kusari.functions.activation import elu, relu, sigmoid, softplus, tanh
 from kusari.functions.joining import concat
-from kusari.functions.shape import cast, reshape
+from kusari.functions.shape import cast, reshape, widened
+from kusari.functions._checks import expect_floats
 from kusari.kernels import Kernels
 from kusari.kernels.compose import accumulator_dtype
 from kusari.shapes import as_int, normalize_axis
@@ -31,8 +32,7 @@ __all__ = [
 
 def _floats(operation: str, x: Any) -> Variable:
     x = as_variable(x)
-    if x.dtype.kind != "f":
-        raise invalid_type(operation, "floating-point input", x)
+    expect_floats(operation, x)
     return x
 
 
@@ -127,15 +127,14 @@ def selu(x: Any, alpha: float = 1.6732632423543772, scale: float = 1.05070098735
 def swish(x: Any, beta: Any) -> Variable:
     """``x * sigmoid(beta * x)`` for ``x`` (N, *beta.shape, ...). See ``silu`` for a beta of 1."""
     x = _floats("swish", x)
-    dtype = accumulator_dtype(x.dtype)
-    wide, beta = cast(x, dtype), cast(_per_example("swish", x, beta), dtype)
+    wide, beta = widened(x), widened(_per_example("swish", x, beta))
     return cast(wide * sigmoid(wide * beta), x.dtype)
 
 
 def mish(x: Any) -> Variable:
     """``x * tanh(softplus(x))``"""
     x = _floats("mish", x)
-    wide = cast(x, accumulator_dtype(x.dtype))
+    wide = widened(x)
     return cast(wide * tanh(softplus(wide)), x.dtype)
 
 

@@ -11,7 +11,8 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import InvalidType, invalid_type
-from kusari.functions._operands import expect_choice, expect_floats
+from kusari.functions._checks import expect_choice
+from kusari.functions._checks import expect_floats
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.randomized import dropout
 from kusari.functions.sequences import joined, reversal
@@ -89,8 +90,7 @@ class Stack:
             sizes = [len(group) for group in groups]
             if sizes != [2 * gates] * count:
                 expected = f"{count} lists of {2 * gates} arrays as {label}"
-                message = f"{name}: expected {expected}, got lists of {sizes}"
-                raise InvalidType(expected, str(sizes), message)
+                raise InvalidType.of(name, expected, f"lists of {sizes}")
         units = shape[2]
         for i, (weights, biases) in enumerate(zip(self.ws, self.bs, strict=True)):
             inputs = x.shape[1] if i < self.directions else units * self.directions

@@ -14,7 +14,8 @@ from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions.elementwise import square
 from kusari.functions.shape import cast as convert
-from kusari.functions.shape import reshape
+from kusari.functions.shape import reshape, widened
+from kusari.functions._checks import expect_floats
 from kusari.kernels import Kernels
 from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
 from kusari.shapes import AxisLike, as_int, as_ints, broadcast_shapes, normalize_axes
@@ -113,8 +114,7 @@ def average(x: Any, axis: AxisLike = None, weights: Any = None, keepdims: bool =
     axes = normalize_axes("average", axis, x)
     if weights.shape != tuple(x.shape[each] for each in axes):
         raise invalid_type("average", "one weight for each averaged element", x, weights)
-    if x.dtype.kind != "f":
-        raise invalid_type("average", "floating-point input", x)
+    expect_floats("average", x)
     dtype = numpy.promote_types(x.dtype, weights.dtype) if weights.dtype.kind == "f" else x.dtype
     x, weights = (convert(each, accumulator_dtype(dtype)) for each in (x, weights))
     weights = reshape(weights, [n if each in axes else 1 for each, n in enumerate(x.shape)])
@@ -162,8 +162,7 @@ def batch_l2_norm_squared(x: Any) -> Variable:
     """For ``x`` (N, ...), the sum of squares of each of the N examples."""
     if x.ndim < 2 or x.dtype.kind != "f":
         raise invalid_type("batch_l2_norm_squared", "floating-point input (N, D, ...)", x)
-    wide = convert(x, accumulator_dtype(x.dtype))
-    return convert(sum(square(wide), tuple(range(1, x.ndim))), x.dtype)
+    return convert(sum(square(widened(x)), tuple(range(1, x.ndim))), x.dtype)
 
 
 class Extreme(Reduction):

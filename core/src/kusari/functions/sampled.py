@@ -10,15 +10,14 @@ import numpy
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._operands import (
-    LOG_ZERO,
-    checked_labels,
-    expect_choice,
-    expect_floats,
-    kernels_for,
-    reduced,
-    widened,
-)
+from kusari.functions._losses import LOG_ZERO
+from kusari.functions._checks import checked_labels
+from kusari.functions._checks import expect_choice
+from kusari.functions._checks import expect_floats
+from kusari.functions._losses import kernels_for
+from kusari.functions._losses import reduced
+from kusari.functions.shape import widened
+from kusari.functions._replay import align_random_state
 from kusari.functions.activation import softplus
 from kusari.functions.elementwise import exp, log1p, where
 from kusari.functions.embedding import embed_id
@@ -84,7 +83,9 @@ def negative_sampling(
     expect_choice(name, "reduce", reduce, "sum", "no")
     expect_vocabulary(name, x, t, W)
     k, shape = kernels_for(t), (x.shape[0], sample_size + 1)
-    drawn = as_variable(t).device.send(sampler(shape))
+    device = as_variable(t).device
+    align_random_state(device)
+    drawn = device.send(sampler(shape))
     if drawn.shape != shape:
         raise invalid_type(name, f"samples of the shape {shape} from the sampler", drawn)
     samples = _candidates(name, t, W, k.get_item(drawn, (slice(None), slice(1, None))))

@@ -81,7 +81,7 @@ def starts_of(sizes: Sequence[int] | HostArray) -> HostArray:
 def joined(operation: str, xs: Sequence[Any], falling: bool) -> tuple[Variable, Shape]:
     """The rows of all ``xs`` as one Variable, and how many each has; ``falling`` forbids a rise."""
     if len(xs) == 0:
-        raise InvalidType("an array", "none", f"{operation}: expected at least one array, got none")
+        raise InvalidType.of(operation, "at least one array", "none")
     first, sizes = xs[0], []
     frame = first.dtype, first.shape[1:]
     for x in xs:
@@ -143,7 +143,7 @@ def pad_sequence(xs: Iterable[Any], length: int | None = None, padding: float = 
     """
     xs = list(xs)
     if not xs:
-        raise InvalidType("a sequence", "none", "pad_sequence: expected a sequence, got none")
+        raise InvalidType.of("pad_sequence", "a sequence", "none")
     first = as_variable(xs[0])
     for x in xs:
         if x.ndim == 0 or (x.dtype, x.shape[1:]) != (first.dtype, first.shape[1:]):
@@ -153,7 +153,10 @@ def pad_sequence(xs: Iterable[Any], length: int | None = None, padding: float = 
     if total < longest.shape[0]:
         raise invalid_type("pad_sequence", f"sequences no longer than {total}", longest)
     k, rest = kernels_of(first.device), first.shape[1:]
-    filler = k.full((total, *rest), numpy.asarray(padding).item(), first.dtype)
+    value = numpy.asarray(padding).item()
+    if first.dtype.kind != "f" and not float(value).is_integer():
+        raise invalid_type("pad_sequence", f"a dtype that holds the padding {value}", first)
+    filler = k.full((total, *rest), value, first.dtype)
     tails = {n: k.get_item(filler, (slice(n, None),)) for n in {x.shape[0] for x in xs}}
     pieces = [piece for x in xs for piece in (x, tails[x.shape[0]])]
     return reshape(concat(pieces, 0), (len(xs), total, *rest))

@@ -13,6 +13,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
 from kusari.kernels import Kernels
+from kusari.kernels.compose import accumulator_dtype
 from kusari.shapes import as_ints, broadcast_shapes, normalize_axis
 from kusari.types import Array, Axes, Shape
 
@@ -110,6 +111,11 @@ class Cast(Op):
 def cast(x: Any, typ: Any) -> Variable:
     """For compositions: ``functions.cast``, but without a node where there is nothing to do."""
     return as_variable(x) if x.dtype == typ else Cast(typ)(x)
+
+
+def widened(x: Any) -> Variable:
+    """``x`` in at least float32."""
+    return cast(x, accumulator_dtype(x.dtype))
 
 
 class Duplicate(Op):

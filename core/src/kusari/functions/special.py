@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from kusari.kernels.compose import FLOAT64
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
@@ -33,7 +34,6 @@ __all__ = [
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
-_FLOAT64 = numpy.dtype(numpy.float64)
 
 
 def _bell(k: Kernels, x: Array, rate: float, height: float) -> Array:
@@ -72,7 +72,7 @@ class Erfcx(Unary):
 
     def slope(self, k: Kernels, x: Array) -> Array:
         # 2 x erfcx(x) - 2 / sqrt(pi) cancels as x grows, so its asymptotic series takes over.
-        wide = cast(k, x, _FLOAT64)
+        wide = cast(k, x, FLOAT64)
         far = k.greater(wide, 100)
         near, inverse = k.where(far, 0, wide), k.div(1, k.where(far, wide, 1))
         direct = k.sub(k.mul(k.mul(near, 2), k.erfcx(near)), _ERF_SLOPE)

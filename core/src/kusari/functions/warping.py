@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy
 
+from kusari.kernels.compose import INT64
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
@@ -23,7 +24,6 @@ __all__ = [
     "spatial_transformer_sampler",
 ]
 
-INT64 = numpy.dtype(numpy.int64)
 
 
 def _neighbours(k: Kernels, position: Variable, length: int) -> list[tuple[Variable, Variable]]:

@@ -13,10 +13,11 @@ from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._state import expect_on, store
+from kusari.functions._checks import expect_on
+from kusari.functions._state import store
 from kusari.functions.example_norm import expect_groups
 from kusari.functions.products import matmul
-from kusari.functions.shape import cast, reshape, transpose
+from kusari.functions.shape import cast, reshape, transpose, widened
 from kusari.kernels import Kernels, compose
 from kusari.kernels.compose import swap_last
 from kusari.types import Array
@@ -88,7 +89,7 @@ def _samples(operation: str, x: Variable, groups: int, mean: Any, projection: An
         if statistic is not None and (statistic.shape != shape or statistic.dtype.kind != "f"):
             raise invalid_type(operation, f"x and floating-point statistics {shape}", x, statistic)
     rows = reshape(_swap_leading(x), (groups, width, x.shape[0] * math.prod(x.shape[2:])))
-    return cast(rows, compose.accumulator_dtype(x.dtype))
+    return widened(rows)
 
 
 def _like(x: Variable, samples: Variable) -> Variable:

@@ -11,7 +11,9 @@ from kusari.types import Array
 
 FLOAT16 = numpy.dtype(numpy.float16)
 FLOAT32 = numpy.dtype(numpy.float32)
+FLOAT64 = numpy.dtype(numpy.float64)
 INT32 = numpy.dtype(numpy.int32)
+INT64 = numpy.dtype(numpy.int64)
 
 
 def accumulator_dtype(dtype: numpy.dtype[Any]) -> numpy.dtype[Any]:

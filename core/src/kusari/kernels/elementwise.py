@@ -129,11 +129,6 @@ def tanh(x: Array) -> Array:
     """The hyperbolic tangent."""
 
 
-@primitive()
-def erf(x: Array) -> Array:
-    """The error function."""
-
-
 @primitive(differentiable=False)
 def sign(x: Array) -> Array:
     """-1, 0 or 1, in the dtype of ``x``."""
@@ -142,3 +137,63 @@ def sign(x: Array) -> Array:
 @primitive(differentiable=False)
 def isfinite(x: Array) -> Array:
     """True where ``x`` is neither infinite nor NaN."""
+
+
+@primitive(differentiable=False)
+def floor(x: Array) -> Array:
+    """The largest whole number that is not above ``x``, for floating-point ``x``."""
+
+
+@primitive()
+def fmod(a: Array, b: Array) -> Array:
+    """The remainder of ``a / b``, with the sign of ``a``."""
+
+
+@primitive()
+def log2(x: Array) -> Array:
+    """The logarithm to base 2."""
+
+
+@primitive()
+def log10(x: Array) -> Array:
+    """The logarithm to base 10."""
+
+
+@primitive()
+def tan(x: Array) -> Array:
+    """The tangent."""
+
+
+@primitive()
+def arcsin(x: Array) -> Array:
+    """The inverse sine."""
+
+
+@primitive()
+def arccos(x: Array) -> Array:
+    """The inverse cosine."""
+
+
+@primitive()
+def arctan(x: Array) -> Array:
+    """The inverse tangent."""
+
+
+@primitive()
+def arctan2(a: Array, b: Array) -> Array:
+    """The angle of the point ``(b, a)``, from -pi to pi."""
+
+
+@primitive()
+def sinh(x: Array) -> Array:
+    """The hyperbolic sine."""
+
+
+@primitive()
+def cosh(x: Array) -> Array:
+    """The hyperbolic cosine."""
+
+
+@primitive()
+def arctanh(x: Array) -> Array:
+    """The inverse hyperbolic tangent."""

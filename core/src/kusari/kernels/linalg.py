@@ -1,4 +1,4 @@
-"""Linear algebra on stacks of square matrices, and the Fourier transform.
+"""Linear algebra on stacks of square matrices.
 
 For a matrix that has no inverse or no factor, a kernel raises ``numpy.linalg.LinAlgError``.
 A device that runs asynchronously may give values that are not finite instead.
@@ -23,6 +23,9 @@ def cholesky(a: Array) -> Array:
     """The lower triangular ``L`` with ``L @ L.T == a``, for symmetric positive definite ``a``."""
 
 
-@primitive()
-def fft(real: Array, imag: Array) -> tuple[Array, Array]:
-    """Both parts of the unscaled discrete Fourier transform along the last axis, never empty."""
+@primitive(differentiable=False)
+def eigh(a: Array) -> tuple[Array, Array]:
+    """The rising eigenvalues (..., N) and the eigenvectors (..., N, N) of symmetric matrices.
+
+    The vectors are columns of length 1 whose first entries are not negative.
+    """

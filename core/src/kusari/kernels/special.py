@@ -5,6 +5,11 @@ from kusari.types import Array
 
 
 @primitive()
+def erf(x: Array) -> Array:
+    """The error function."""
+
+
+@primitive()
 def erfc(x: Array) -> Array:
     """``1 - erf(x)``, accurate for large ``x``."""
 

@@ -8,6 +8,7 @@ from kusari import functions
 from kusari.autograd import parameter
 from kusari.autograd.variable import Variable, as_array
 from kusari.chain import Chain
+from kusari.errors import InvalidArgument
 from kusari.link import Link
 
 __all__ = ["Bias", "Parameter", "Scale"]
@@ -18,7 +19,7 @@ def _operands(link: Link, name: str, xs: tuple[Any, ...]) -> tuple[Any, ...]:
     own = (getattr(link, name),) if hasattr(link, name) else ()
     if len(xs) + len(own) != 2:
         expected = f"x alone, since it has its own {name}" if own else f"x and {name}"
-        raise TypeError(f"{type(link).__name__}: expected {expected}, got {len(xs)} arguments")
+        raise InvalidArgument.of(type(link).__name__, expected, f"{len(xs)} arguments")
     return xs + own
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.devices.registry import is_array
 from kusari.initializers import LeCunNormal, as_initializer
+from kusari.errors import InvalidArgument
 from kusari.link import Link
 from kusari.types import Shape
 
@@ -17,8 +19,8 @@ __all__ = ["Bilinear"]
 
 def _parameter(name: str, initial: Any, shape: Shape) -> Parameter:
     if is_array(initial) and initial.shape != shape:
-        raise ValueError(f"Bilinear: expected {name} of the shape {shape}, got {initial.shape}")
-    return Parameter(as_initializer(LeCunNormal() if initial is None else initial), shape)
+        raise InvalidArgument.of("Bilinear", f"{name} of the shape {shape}", initial.shape)
+    return Parameter(weight_initializer(initial), shape)
 
 
 class Bilinear(Link):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_array
 from kusari.functions.convolution import as_groups
@@ -52,11 +53,10 @@ class FilterBank(Link):
         self.groups = as_groups(name, groups)
         self._spatial_axes = ndim
         with self.init_scope():
-            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            self.W = Parameter(weight_initializer(initialW))
             if in_channels is not None:
                 self._initialize_params(in_channels)
-            bias = as_initializer(0 if initial_bias is None else initial_bias)
-            self.b = None if nobias else Parameter(bias, out_channels)
+            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_channels)
 
     def _window_size(self) -> Shape:
         return per_axis(type(self).__name__, "ksize", self.ksize, self._spatial_axes, 1)

@@ -9,6 +9,7 @@ from typing import Any
 from kusari import functions
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain, ChainList
+from kusari.errors import InvalidArgument
 from kusari.links.batch_norm import BatchNormalization
 from kusari.links.convolution import Convolution2D
 
@@ -153,10 +154,9 @@ class InceptionBN(Chain):
         if pooltype not in ("max", "avg"):
             raise UnknownPooling(f"InceptionBN: expected pooltype 'max' or 'avg', got {pooltype!r}")
         if out1 > 0 and (stride != 1 or proj_pool is None):
-            raise ValueError(
-                "InceptionBN: expected stride=1 and a proj_pool beside a 1x1 path, "
-                f"got out1={out1}, stride={stride} and proj_pool={proj_pool}"
-            )
+            expected = "stride=1 and a proj_pool beside a 1x1 path"
+            got = f"out1={out1}, stride={stride} and proj_pool={proj_pool}"
+            raise InvalidArgument.of("InceptionBN", expected, got)
         super().__init__()
         self.out1, self.proj_pool, self.stride, self.pooltype = out1, proj_pool, stride, pooltype
 

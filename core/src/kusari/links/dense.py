@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
@@ -128,11 +129,10 @@ class SimplifiedDropconnect(Link):
         super().__init__()
         self.out_size, self.ratio = out_size, ratio
         with self.init_scope():
-            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            self.W = Parameter(weight_initializer(initialW))
             if in_size is not None:
                 self._initialize_params(in_size)
-            bias = as_initializer(0 if initial_bias is None else initial_bias)
-            self.b = None if nobias else Parameter(bias, out_size)
+            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_size)
 
     def _initialize_params(self, in_size: int) -> None:
         self.W.initialize((self.out_size, in_size))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kusari.initializer import Initializer, as_initializer
+from kusari.initializers import LeCunNormal
 from kusari.types import Array
 
 
@@ -17,6 +18,16 @@ class _Filler(Initializer):
 
     def __call__(self, array: Array) -> None:
         self.function(array)
+
+
+def weight_initializer(given: Any) -> Callable[[Array], None]:
+    """``given`` as an initializer; by default ``LeCunNormal``."""
+    return as_initializer(LeCunNormal() if given is None else given)
+
+
+def bias_initializer(given: Any) -> Callable[[Array], None]:
+    """``given`` as an initializer; by default zeros."""
+    return as_initializer(0 if given is None else given)
 
 
 def initializer_in(dtype: Any, given: Any, default: Any) -> Initializer:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_array
 from kusari.initializers import LeCunNormal, as_initializer
@@ -43,11 +44,10 @@ class Linear(Link):
             in_size, out_size = None, in_size
         self.in_size, self.out_size = in_size, out_size
         with self.init_scope():
-            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
+            self.W = Parameter(weight_initializer(initialW))
             if in_size is not None:
                 self._initialize_params(in_size)
-            bias = as_initializer(0 if initial_bias is None else initial_bias)
-            self.b = None if nobias else Parameter(bias, out_size)
+            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_size)
 
     @classmethod
     def from_params(cls, W: Any, b: Any = None, nobias: bool = False) -> Self:

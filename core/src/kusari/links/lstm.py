@@ -7,9 +7,10 @@ from typing import Any
 import numpy
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.variable import Variable, as_variable
 from kusari.chain import Chain
-from kusari.errors import InvalidType, invalid_type
+from kusari.errors import InvalidType, describe
 from kusari.functions.joining import split_sizes
 from kusari.initializer import Initializer
 from kusari.initializers import LeCunNormal, as_initializer
@@ -28,7 +29,7 @@ class _Blocks(Initializer):
     """Fills each quarter of the rows on its own, so that fans and orthogonality are a gate's."""
 
     def __init__(self, initializer: Any) -> None:
-        self.initializer = as_initializer(LeCunNormal() if initializer is None else initializer)
+        self.initializer = weight_initializer(initializer)
         super().__init__(getattr(self.initializer, "dtype", None))
 
     def __call__(self, array: Array) -> None:
@@ -38,7 +39,7 @@ class _Blocks(Initializer):
 
 class _GateBiases(Initializer):
     def __init__(self, bias: Any, forget_bias: Any) -> None:
-        self.bias = as_initializer(0 if bias is None else bias)
+        self.bias = bias_initializer(bias)
         self.forget_bias = as_initializer(1 if forget_bias is None else forget_bias)
         super().__init__(getattr(self.bias, "dtype", None))
 
@@ -81,8 +82,7 @@ class LSTMBase(Chain):
         if h is not None and h.shape[0] != running:
             if h.shape[0] < running:
                 expected = "a batch no larger than the state's (reset it for new sequences)"
-                error = invalid_type(type(self).__name__, expected, x, h)
-                raise BatchGrew(error.expect, error.actual, str(error))
+                raise BatchGrew.of(type(self).__name__, expected, describe(x, h))
             h, finished = split_sizes(h, (running, h.shape[0] - running), 0)
         gates = self._gate_values(h, x)
         c, h = functions.lstm(zero_state(gates, self.state_size) if c is None else c, gates)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_variable
 from kusari.chain import ChainList
@@ -49,8 +50,8 @@ class NStepRNNBase(ChainList):
         super().__init__()
         self.n_layers, self.out_size, self.dropout = n_layers, out_size, dropout
         self.direction = 2 if self.use_bi_direction else 1
-        weight = as_initializer(LeCunNormal() if initialW is None else initialW)
-        bias = as_initializer(0 if initial_bias is None else initial_bias)
+        weight = weight_initializer(initialW)
+        bias = bias_initializer(initial_bias)
         for i in range(n_layers * self.direction):
             layer, inputs = Link(), in_size if i < self.direction else out_size * self.direction
             for j in range(self.n_weights):

@@ -11,6 +11,7 @@ from kusari import functions
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.device_resident import DeviceResidentsVisitor
+from kusari.functions._replay import align_random_state
 from kusari.initializers import Constant, LeCunNormal
 from kusari.link import Link
 from kusari.types import Array
@@ -86,5 +87,6 @@ class BlackOut(_SampledLoss):
         """The mean loss for inputs (N, in_size) and labels (N,)."""
         samples = self.sample_data
         if samples is None:
+            align_random_state(self.device)
             samples = self.sampler.sample((x.shape[0], self.sample_size))
         return functions.black_out(x, t, self.W, samples)

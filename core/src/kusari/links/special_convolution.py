@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kusari import functions
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
@@ -26,9 +27,8 @@ class LazyBiasFilters(Link):
         self.ksize, self.nobias = ksize, nobias
         self.stride = per_axis(type(self).__name__, "stride", stride, 2, 1)
         with self.init_scope():
-            self.W = Parameter(as_initializer(LeCunNormal() if initialW is None else initialW))
-            bias = as_initializer(0 if initial_bias is None else initial_bias)
-            self.b = None if nobias else Parameter(bias)
+            self.W = Parameter(weight_initializer(initialW))
+            self.b = None if nobias else Parameter(bias_initializer(initial_bias))
 
 
 class DepthwiseConvolution2D(LazyBiasFilters):

@@ -10,7 +10,7 @@ from typing import Any
 
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
-from kusari.errors import describe
+from kusari.errors import InvalidArgument, describe
 from kusari.kernels import Window
 from kusari.shapes import as_ints
 from kusari.types import Array, Shape
@@ -36,7 +36,7 @@ def as_tuple(x: Any, n: int) -> tuple[Any, ...]:
     """A sequence of ``n`` values as a tuple, and a single value repeated ``n`` times."""
     values = tuple(x) if isinstance(x, Iterable) else (x,) * n
     if len(values) != n:
-        raise ValueError(f"as_tuple: expected one value or a sequence of {n}, got {x!r}")
+        raise InvalidArgument.of("as_tuple", f"one value or a sequence of {n}", repr(x))
     return values
 
 
@@ -109,7 +109,7 @@ def col2im_nd(col: Array, stride: Any, pad: Any, dims: Any, dilate: Any = 1) -> 
     size = as_ints("col2im", "dims", dims)
     ndim = len(size)
     if col.ndim != 2 + 2 * ndim:
-        raise ValueError(f"col2im: expected {2 + 2 * ndim} axes for {size}, got {describe(col)}")
+        raise InvalidArgument.of("col2im", f"{2 + 2 * ndim} axes for {size}", describe(col))
     counts = col.shape[2 + ndim :]
     window = _geometry("col2im", ndim, col.shape[2 : 2 + ndim], stride, pad, dilate)
     window = _reaching(window, size, counts)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy
 
 from kusari.devices.registry import device_of, is_array
-from kusari.errors import InvalidType
+from kusari.errors import InvalidArgument, InvalidType
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Shape
 from kusari.utils.expressions import Comparison, Constant, Expr, Variable, evaluate
@@ -78,7 +78,7 @@ def get_types(
 ) -> TypeInfoTuple:
     """Expressions for the types of the arrays in ``data``, which print as ``name[i]``."""
     if not isinstance(data, tuple):
-        raise TypeError(f"get_types: expected a tuple of arrays, got {type(data).__name__}")
+        raise InvalidArgument.of("get_types", "a tuple of arrays", type(data).__name__)
     infos = []
     for i, array in enumerate(data):
         if array is None and accept_none:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy
 
+from kusari.kernels.compose import FLOAT64
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array, to_host
@@ -13,7 +14,6 @@ from kusari.kernels.compose import INT32
 from kusari.shapes import as_ints
 from kusari.types import Array
 
-_FLOAT64 = numpy.dtype(numpy.float64)
 
 
 class WalkerAlias(DeviceResident):
@@ -60,10 +60,10 @@ class WalkerAlias(DeviceResident):
         k, shape = kernels_of(self.device), as_ints("WalkerAlias", "shape", shape)
         count = self.threshold.shape[0]
         # One float32 has too few values to choose evenly among a million bins, so two are joined.
-        coarse, fine = (k.astype(k.random_uniform(shape), _FLOAT64) for _ in range(2))
+        coarse, fine = (k.astype(k.random_uniform(shape), FLOAT64) for _ in range(2))
         position = k.mul(k.add(coarse, k.mul(fine, 2.0**-24)), count)
         bins = k.minimum(k.astype(position, INT32), count - 1)
-        within = k.sub(position, k.astype(bins, _FLOAT64))
+        within = k.sub(position, k.astype(bins, FLOAT64))
         second = k.greater_equal(within, k.get_item(self.threshold, (bins,)))
         return k.get_item(self.values, (k.add(k.mul(bins, 2), k.astype(second, INT32)),))
 

@@ -7,17 +7,7 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, Backend, Device, KernelTable, hookimpl
-from kusari_native import (
-    elementwise,
-    host,
-    images,
-    layout,
-    linalg,
-    mathematics,
-    special,
-    spectral,
-    structure,
-)
+from kusari_native import elementwise, host, images, layout, linalg, structure
 
 KUSARI_API = 1
 
@@ -44,12 +34,10 @@ def kusari_backends() -> list[Backend]:
 @hookimpl
 def kusari_array_kernels(xp: Any) -> KernelTable:
     table = KernelTable("native", declines=False)
-    for family in (elementwise, structure, images, mathematics, linalg, layout):
+    for family in (elementwise, structure, images, linalg, layout):
         family.register(table, xp)
-    spectral.register(table, xp)
     if xp is numpy:
         host.register(table)
-        special.register(table)
     return table
 
 

@@ -14,9 +14,12 @@ _RENAMED = {
     "pow": "power",
     "neg": "negative",
 }
-_UNARY = "neg abs exp expm1 log log1p sqrt sin cos tanh sign isfinite"
+_UNARY = (
+    "neg abs sign floor isfinite exp expm1 log log1p log2 log10 sqrt "
+    "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"
+)
 _BINARY = (
-    "add sub mul div pow maximum minimum floor_divide "
+    "add sub mul div pow maximum minimum floor_divide fmod arctan2 "
     "equal not_equal less less_equal greater greater_equal"
 )
 

@@ -1,11 +1,15 @@
-"""Kernels that only NumPy itself can run. Other devices reach them through the host."""
+"""Kernels that only NumPy and SciPy can run. Other devices reach them through the host."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy
 
 from kusari.extend import Array, KernelTable, Shape
-from kusari_native.structure import narrow, widen
+from kusari_native.precision import narrow, widen
+
+_SPECIAL = "erf erfc erfcx erfinv erfcinv ndtr ndtri log_ndtr gammaln digamma polygamma zeta"
 
 
 def random_uniform(shape: Shape) -> Array:
@@ -14,15 +18,20 @@ def random_uniform(shape: Shape) -> Array:
     return numpy.random.Generator(stream).random(shape, numpy.float32)
 
 
-def erf(x: Array) -> Array:
-    try:
-        from scipy import special
-    except ImportError as error:
-        raise ImportError('erf needs SciPy here: pip install "./core[scipy]"') from error
-    return narrow(numpy.asarray(special.erf(widen(x))), x.dtype)
+def _from_scipy(name: str) -> Callable[..., Array]:
+    def kernel(*operands: Array) -> Array:
+        try:
+            from scipy import special
+        except ImportError as error:
+            raise ImportError(f"{name} needs SciPy here: install kusari[scipy]") from error
+        result = getattr(special, name)(*map(widen, operands))
+        return narrow(numpy.asarray(result), operands[-1].dtype)
+
+    return kernel
 
 
 def register(table: KernelTable) -> None:
     """Add the kernels to ``table``."""
     table.kernel(random_uniform)
-    table.kernel(erf)
+    for name in _SPECIAL.split():
+        table[name] = _from_scipy(name)

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from kusari.extend import Array, Cache, KernelTable, Shape, Window
-from kusari_native.structure import narrow, widen
+from kusari_native.precision import narrow, widen
 
 _ALL = slice(None)
 

@@ -1,4 +1,4 @@
-"""Creation, rearrangement, indexing, reductions and matrix products over ``xp``."""
+"""Creation, rearrangement, indexing, reductions and scans over ``xp``."""
 
 from __future__ import annotations
 
@@ -8,18 +8,9 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, Axes, IndexOutOfRange, KernelTable, Shape
+from kusari_native.precision import narrow, widen
 
 _BASIC_INDEX = (int, slice, type(None), type(Ellipsis))
-
-
-def widen(x: Array) -> Array:
-    """``x`` in at least float32."""
-    return x.astype(numpy.float32) if x.dtype == numpy.float16 else x
-
-
-def narrow(x: Array, dtype: Any) -> Array:
-    """``x`` in ``dtype``."""
-    return x if x.dtype == dtype else x.astype(dtype)
 
 
 def register(table: KernelTable, xp: Any) -> None:
@@ -77,12 +68,11 @@ def _register_reductions(table: KernelTable, xp: Any) -> None:
     table["min"] = lambda x, axes: xp.asarray(x.min(axis=axes, keepdims=True))
     table["argmax"] = lambda x, axis: x.argmax(axis=axis, keepdims=True)
     table["argmin"] = lambda x, axis: x.argmin(axis=axis, keepdims=True)
+    table["cumsum"] = lambda x, axis: narrow(xp.cumsum(widen(x), axis=axis), x.dtype)
+    table["cumprod"] = lambda x, axis: narrow(xp.cumprod(widen(x), axis=axis), x.dtype)
+    table["argsort"] = lambda x, axis: xp.argsort(x, axis=axis, kind="stable")
 
     @table.kernel
     def sum(x: Array, axes: Axes) -> Array:
         dtype = numpy.float32 if x.dtype == numpy.float16 else x.dtype
         return narrow(xp.asarray(x.sum(axis=axes, dtype=dtype, keepdims=True)), x.dtype)
-
-    @table.kernel
-    def matmul(a: Array, b: Array) -> Array:
-        return narrow(xp.matmul(widen(a), widen(b)), a.dtype)

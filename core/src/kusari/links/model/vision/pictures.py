@@ -21,8 +21,7 @@ def _as_picture(image: Any) -> Any:
     try:
         from PIL import Image
     except ImportError as error:
-        message = "prepare: needs Pillow, which the extra kusari[pillow] installs"
-        raise ImportError(f"{message}: pip install pillow") from error
+        raise ImportError("prepare needs Pillow: install kusari[pillow]") from error
     if isinstance(image, Image.Image):
         return image
     if not isinstance(image, numpy.ndarray):
