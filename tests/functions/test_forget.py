@@ -141,3 +141,34 @@ def test_bad_functions():
     with pytest.raises(RuntimeError, match="got ndarray"):
         F.forget(lambda x: (x, x.array), uniform(2))
     assert not kusari.get_function_hooks()
+
+
+#: Each has its randomness scale the gradient of ``x`` (4, 3).
+DRAWS = {
+    "gaussian": lambda x: F.gaussian(x, x),
+    "gumbel_softmax": lambda x: F.gumbel_softmax(x, 1.0) * x,
+    "rrelu": F.rrelu,
+    "zoneout": lambda x: F.zoneout(x * 2, x),
+    "dropconnect": lambda x: F.simplified_dropconnect(x, x),
+    "normal": lambda x: kusari.distributions.Normal(x, log_scale=x).sample(),
+    "categorical": lambda x: kusari.distributions.OneHotCategorical(logit=x).sample() * x,
+    "negative_sampling": lambda x: F.negative_sampling(
+        x,
+        x.device.send(numpy.arange(4)),
+        x,
+        kusari.utils.WalkerAlias([1] * 4).to_device(x.device).sample,
+        5,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_every_kind_of_draw_repeats_after_a_lazy_parameter_drew(backend, name):
+    values, gradients = uniform(4, 3).astype("f"), []
+    for call in (directly, F.forget):
+        x, lazy = kusari.Variable(backend.get_array(values)), L.Linear(3).to_device(backend.device)
+        backend.device.seed(1)
+        numpy.random.seed(1)
+        F.sum(call(lambda x, lazy=lazy: DRAWS[name](lazy(x)), x)).backward()
+        gradients.append(to_host(x.grad))
+    assert_close(*gradients)

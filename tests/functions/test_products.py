@@ -1,7 +1,8 @@
 import numpy
 import pytest
-from support import check, uniform
+from support import assert_close, check, uniform
 
+import kusari
 from kusari import functions as F
 from kusari.errors import InvalidType
 
@@ -59,3 +60,17 @@ def test_batch_matmul(backend):
     a, b = uniform(2, 3), uniform(2, 3, 4)
     with pytest.warns(DeprecationWarning, match="batch_matmul"):
         check(backend, lambda a, b: F.batch_matmul(a, b, transa=True), reference, a, b)
+
+
+@pytest.mark.parametrize("dtypes", ["fdf", "fdd", "efe", "dff"])
+def test_linear_takes_a_bias_in_the_dtype_of_x_or_w(backend, dtypes):
+    x, W, b = arrays = uniform(2, 3), uniform(4, 3), uniform(4)
+    inputs = [
+        kusari.Variable(backend.get_array(each.astype(dtype)))
+        for each, dtype in zip(arrays, dtypes, strict=True)
+    ]
+    y = F.linear(*inputs)
+    assert_close(y, x @ W.T + b, 1e-2)
+    gradients = kusari.grad([F.sum(y)], inputs)
+    assert [each.dtype.char for each in (y, *gradients)] == [dtypes[0], *dtypes]
+    assert_close(gradients[2], [2.0] * 4)

@@ -65,3 +65,9 @@ def test_permutate_wants_each_position_once(backend, order, message):
     with pytest.raises(IndexOutOfRange, match=message):
         F.permutate(backend.get_array(uniform(2)), backend.get_array(numpy.array(order)))
         backend.device.synchronize()
+
+
+@pytest.mark.parametrize("padding", [0.5, numpy.nan, numpy.inf])
+def test_integers_never_truncate_their_padding(padding):
+    with pytest.raises(InvalidType, match="holds the padding"):
+        F.pad_sequence([numpy.arange(2)], 3, padding)

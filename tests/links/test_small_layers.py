@@ -5,6 +5,7 @@ from support import assert_close, uniform
 import kusari
 import kusari.functions as F
 import kusari.links as L
+from kusari.errors import InvalidType
 
 
 def logistic(x):
@@ -68,9 +69,9 @@ def test_second_operand_as_an_argument():
     x, y = uniform(2, 3), uniform(3)
     assert_close(L.Bias()(x, y), x + y)
     assert_close(L.Scale()(x, y), x * y)
-    with pytest.raises(TypeError, match="Bias: expected x and b"):
+    with pytest.raises(InvalidType, match="Bias: expected x and b"):
         L.Bias()(x)
-    with pytest.raises(TypeError, match="Scale: expected x alone"):
+    with pytest.raises(InvalidType, match="Scale: expected x alone"):
         L.Scale(1, (3,))(x, y)
 
 

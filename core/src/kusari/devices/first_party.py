@@ -60,6 +60,12 @@ TEST_FLAGS = {
 TEST_MARKS = {"gpu": "@cupy:0", "cudnn": "@cupy:0", "ideep": "@intel64", "chainerx": "native:0"}
 
 
+def as_chainer_reads(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of a test configuration. As in Chainer, ``use_ideep=True`` or a list turns it on."""
+    switched_on = params.get("use_ideep") is True or isinstance(params.get("use_ideep"), list)
+    return {**params, "use_ideep": "always"} if switched_on else dict(params)
+
+
 def wants_overlay(params: Mapping[str, Any]) -> bool:
     """Whether a test configuration asks for kernels that reach the host device as an overlay."""
     return bool(params.get("use_ideep", "never") != "never")

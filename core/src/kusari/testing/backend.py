@@ -34,7 +34,7 @@ class BackendConfig:
     def __init__(self, params: Mapping[str, Any]) -> None:
         if not isinstance(params, Mapping):
             raise TypeError(f"BackendConfig: expected a dict, got {type(params).__name__}")
-        self._params = dict(params)
+        self._params = params = first_party.as_chainer_reads(params)
         self._spec = first_party.spec_under_test(params)
         self._marks, self._gpus = first_party.needs_of_test(str(self._spec), params)
         choosers = {"device", *first_party.TEST_DEVICE_KEYS}
