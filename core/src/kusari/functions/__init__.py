@@ -21,9 +21,9 @@ from kusari.functions.example_norm import *
 from kusari.functions.fourier import *
 from kusari.functions.indexing import *
 from kusari.functions.joining import *
+from kusari.functions.likelihoods import *
 from kusari.functions.linalg import *
 from kusari.functions.local_convolution import *
-from kusari.functions.likelihoods import *
 from kusari.functions.margins import *
 from kusari.functions.metrics import *
 from kusari.functions.padding import *
@@ -50,6 +50,6 @@ from kusari.functions.strided import *
 from kusari.functions.tiling import *
 from kusari.functions.transfer import *
 from kusari.functions.trigonometry import *
-from kusari.functions.whitening import *
 from kusari.functions.unpooling import *
 from kusari.functions.warping import *
+from kusari.functions.whitening import *

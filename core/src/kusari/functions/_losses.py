@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
-from kusari.errors import invalid_type
 from kusari.functions import reduction
 from kusari.functions.elementwise import sqrt, where
 from kusari.functions.shape import cast
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype
-from kusari.types import Array
 
 #: Stands for the logarithm of 0 where an infinity would turn differences and gradients into NaN.
 LOG_ZERO = -1e30

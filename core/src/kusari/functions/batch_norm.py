@@ -11,8 +11,8 @@ from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import invalid_type
-from kusari.functions._replay import remember
 from kusari.functions._checks import expect_on
+from kusari.functions._replay import remember
 from kusari.functions._state import store
 from kusari.functions.shape import cast, reshape, transpose
 from kusari.kernels import Kernels, compose

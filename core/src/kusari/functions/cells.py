@@ -10,10 +10,9 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_floats
-from kusari.functions.shape import widened
 from kusari.functions.activation import sigmoid, tanh
 from kusari.functions.joining import concat, split_sizes
-from kusari.functions.shape import cast, reshape, transpose
+from kusari.functions.shape import cast, reshape, transpose, widened
 from kusari.kernels import Kernels
 from kusari.types import Array
 

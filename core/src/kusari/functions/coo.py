@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy
 
-from kusari.kernels.compose import INT64
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, to_host
 from kusari.errors import describe
+from kusari.kernels.compose import INT64
 from kusari.shapes import as_ints
 from kusari.types import Array
-
 
 
 class CooMatrix:

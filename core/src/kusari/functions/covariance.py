@@ -7,14 +7,11 @@ from typing import Any
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._checks import expect_alike
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
+from kusari.functions._checks import expect_alike, expect_choice, expect_floats
 from kusari.functions._losses import kernels_for
-from kusari.functions.shape import widened
 from kusari.functions.elementwise import where
 from kusari.functions.products import matmul
-from kusari.functions.shape import cast
+from kusari.functions.shape import cast, widened
 
 __all__ = ["cross_covariance", "decov"]
 

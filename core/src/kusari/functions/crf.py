@@ -9,17 +9,13 @@ import numpy
 
 from kusari.autograd.variable import Variable
 from kusari.errors import InvalidType, invalid_type
-from kusari.functions._checks import checked_labels
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
-from kusari.functions._losses import kernels_for
-from kusari.functions._losses import reduced
-from kusari.functions.shape import widened
+from kusari.functions._checks import checked_labels, expect_choice, expect_floats
+from kusari.functions._losses import kernels_for, reduced
 from kusari.functions.indexing import GetItem, Scatter
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.reduction import logsumexp
 from kusari.functions.sequences import joined, ragged_positions, starts_of
-from kusari.functions.shape import cast, reshape
+from kusari.functions.shape import cast, reshape, widened
 from kusari.kernels.compose import INT32
 from kusari.types import Array, Shape
 

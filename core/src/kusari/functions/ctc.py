@@ -13,9 +13,8 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array
 from kusari.errors import IndexOutOfRange, invalid_type
-from kusari.functions._losses import LOG_ZERO
 from kusari.functions._checks import expect_choice
-from kusari.functions._losses import reduced
+from kusari.functions._losses import LOG_ZERO, reduced
 from kusari.functions.sequences import joined
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels

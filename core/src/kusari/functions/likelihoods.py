@@ -7,13 +7,11 @@ from typing import Any
 
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
+from kusari.functions._checks import expect_choice, expect_floats
 from kusari.functions._losses import reduced
-from kusari.functions.shape import widened
 from kusari.functions.activation import softplus
 from kusari.functions.elementwise import exp, expm1
-from kusari.functions.shape import cast
+from kusari.functions.shape import cast, widened
 from kusari.shapes import broadcast_shapes
 
 __all__ = ["bernoulli_nll", "gaussian_kl_divergence", "gaussian_nll"]

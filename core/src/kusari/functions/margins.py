@@ -8,18 +8,12 @@ from typing import Any
 from kusari.autograd.variable import Variable, as_array
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._checks import checked_labels
-from kusari.functions._checks import expect_alike
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
-from kusari.functions._losses import kernels_for
-from kusari.functions._losses import length_of
-from kusari.functions._losses import reduced
-from kusari.functions.shape import widened
+from kusari.functions._checks import checked_labels, expect_alike, expect_choice, expect_floats
+from kusari.functions._losses import kernels_for, length_of, reduced
 from kusari.functions.activation import relu
 from kusari.functions.elementwise import absolute, where
 from kusari.functions.products import matmul
-from kusari.functions.shape import cast, reshape
+from kusari.functions.shape import cast, reshape, widened
 
 __all__ = ["contrastive", "discriminative_margin_based_clustering_loss", "hinge", "triplet"]
 

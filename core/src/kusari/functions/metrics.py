@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy
-
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
-from kusari.functions._checks import expect_alike
-from kusari.functions._checks import expect_choice
+from kusari.functions._checks import expect_alike, expect_choice
 from kusari.kernels import Kernels
 from kusari.kernels.compose import FLOAT64, INT32, accumulator_dtype, cast, widen
 from kusari.types import Array

@@ -12,8 +12,8 @@ from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
 from kusari.errors import invalid_type
-from kusari.functions._replay import align_random_state
 from kusari.functions._checks import expect_floats, expect_on
+from kusari.functions._replay import align_random_state
 from kusari.functions.elementwise import exp
 from kusari.functions.rectifiers import Rectify
 from kusari.functions.shape import cast, reshape

@@ -8,12 +8,11 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
+from kusari.functions._checks import expect_floats
 from kusari.functions.activation import elu, relu, sigmoid, softplus, tanh
 from kusari.functions.joining import concat
 from kusari.functions.shape import cast, reshape, widened
-from kusari.functions._checks import expect_floats
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype
 from kusari.shapes import as_int, normalize_axis
 from kusari.types import Array
 

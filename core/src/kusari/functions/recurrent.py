@@ -11,8 +11,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import InvalidType, invalid_type
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
+from kusari.functions._checks import expect_choice, expect_floats
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.randomized import dropout
 from kusari.functions.sequences import joined, reversal

@@ -12,10 +12,10 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
+from kusari.functions._checks import expect_floats
 from kusari.functions.elementwise import square
 from kusari.functions.shape import cast as convert
 from kusari.functions.shape import reshape, widened
-from kusari.functions._checks import expect_floats
 from kusari.kernels import Kernels
 from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
 from kusari.shapes import AxisLike, as_int, as_ints, broadcast_shapes, normalize_axes

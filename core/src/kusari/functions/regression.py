@@ -8,12 +8,10 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._checks import expect_alike
-from kusari.functions._checks import expect_choice
+from kusari.functions._checks import expect_alike, expect_choice
 from kusari.functions._losses import reduced
-from kusari.functions.shape import widened
 from kusari.functions.elementwise import absolute, maximum, minimum
-from kusari.functions.shape import cast
+from kusari.functions.shape import cast, widened
 from kusari.kernels import Kernels, compose
 from kusari.types import Array
 

@@ -10,20 +10,15 @@ import numpy
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
-from kusari.functions._losses import LOG_ZERO
-from kusari.functions._checks import checked_labels
-from kusari.functions._checks import expect_choice
-from kusari.functions._checks import expect_floats
-from kusari.functions._losses import kernels_for
-from kusari.functions._losses import reduced
-from kusari.functions.shape import widened
+from kusari.functions._checks import checked_labels, expect_choice, expect_floats
+from kusari.functions._losses import LOG_ZERO, kernels_for, reduced
 from kusari.functions._replay import align_random_state
 from kusari.functions.activation import softplus
 from kusari.functions.elementwise import exp, log1p, where
 from kusari.functions.embedding import embed_id
 from kusari.functions.products import matmul
 from kusari.functions.reduction import logsumexp
-from kusari.functions.shape import reshape
+from kusari.functions.shape import reshape, widened
 from kusari.functions.softmaxes import log_softmax
 from kusari.kernels.compose import cast
 from kusari.types import Array, Shape

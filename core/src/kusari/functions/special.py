@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy
 
-from kusari.kernels.compose import FLOAT64
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.functions.elementwise import Unary
 from kusari.functions.shape import cast as cast_variable
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32, cast
+from kusari.kernels.compose import FLOAT64, INT32, cast
 from kusari.types import Array
 
 __all__ = [

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy
 
-from kusari.kernels.compose import INT64
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
@@ -16,14 +15,13 @@ from kusari.functions.patches import expect_float_image, make_window, per_axis
 from kusari.functions.products import linear, matmul
 from kusari.functions.shape import cast, reshape, transpose
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype, channels_first, channels_last, widen
+from kusari.kernels.compose import INT64, accumulator_dtype, channels_first, channels_last, widen
 
 __all__ = [
     "deformable_convolution_2d_sampler",
     "spatial_transformer_grid",
     "spatial_transformer_sampler",
 ]
-
 
 
 def _neighbours(k: Kernels, position: Variable, length: int) -> list[tuple[Variable, Variable]]:

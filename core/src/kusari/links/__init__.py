@@ -19,7 +19,7 @@ from kusari.links.linear import *
 from kusari.links.lstm import *
 from kusari.links.model.vision import *
 from kusari.links.n_step import *
-from kusari.links.special_convolution import *
 from kusari.links.sampled import *
+from kusari.links.special_convolution import *
 from kusari.links.stateful import *
 from kusari.links.tree_lstm import *

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from kusari import functions
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.devices.registry import is_array
-from kusari.initializers import LeCunNormal, as_initializer
 from kusari.errors import InvalidArgument
 from kusari.link import Link
+from kusari.links.initial import weight_initializer
 from kusari.types import Shape
 
 __all__ = ["Bilinear"]

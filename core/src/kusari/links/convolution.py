@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from kusari import functions
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_array
 from kusari.functions.convolution import as_groups
 from kusari.functions.patches import expect_image, per_axis
-from kusari.initializers import LeCunNormal, as_initializer
 from kusari.link import Link
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.types import Shape
 
 __all__ = [
@@ -223,7 +222,8 @@ class ConvolutionND(FilterBank):
         """A layer that starts from copies of ``W`` and ``b``."""
         ndim = getattr(cls, "_spatial_axes", None)  # set by the subclasses that take no ``ndim``
         sizes = _sizes_of(cls.__name__, ndim, W, b, groups)
-        layer = (*sizes, stride, pad, nobias, as_array(W), as_array(b), cover_all, dilate, groups)
+        W, b = as_array(W), as_array(b)
+        layer: tuple[Any, ...] = (*sizes, stride, pad, nobias, W, b, cover_all, dilate, groups)
         return cls(*layer) if ndim else cls(W.ndim - 2, *layer)
 
     def forward(self, x: Any) -> Variable:

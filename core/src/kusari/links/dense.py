@@ -9,14 +9,14 @@ from typing import Any
 import numpy
 
 from kusari import functions
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
 from kusari.devices.registry import is_array
 from kusari.initializer import generate_array
-from kusari.initializers import Constant, LeCunNormal, as_initializer
+from kusari.initializers import Constant, as_initializer
 from kusari.link import Link
+from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.links.linear import Linear
 from kusari.types import Shape
 

@@ -13,8 +13,7 @@ from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.device_resident import DeviceResidentsVisitor
 from kusari.functions._checks import checked_labels
-from kusari.functions._losses import kernels_for
-from kusari.functions._losses import reduced
+from kusari.functions._losses import kernels_for, reduced
 from kusari.functions.sampled import expect_vocabulary, scores_of
 from kusari.initializers import Uniform
 from kusari.link import Link

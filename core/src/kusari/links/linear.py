@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from kusari import functions
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_array
-from kusari.initializers import LeCunNormal, as_initializer
 from kusari.link import Link
+from kusari.links.initial import bias_initializer, weight_initializer
 
 __all__ = ["Linear"]
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_variable
 from kusari.chain import ChainList
@@ -14,9 +13,9 @@ from kusari.errors import invalid_type
 from kusari.functions.joining import split_sizes
 from kusari.functions.recurrent import Stack
 from kusari.functions.sequences import Packing, joined
-from kusari.initializers import LeCunNormal, as_initializer
 from kusari.kernels.cells import CELLS
 from kusari.link import Link
+from kusari.links.initial import bias_initializer, weight_initializer
 
 __all__ = [
     "NStepBiGRU",

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from kusari import functions
-from kusari.links.initial import bias_initializer, weight_initializer
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
 from kusari.functions.patches import expect_image, make_window, per_axis
-from kusari.initializers import LeCunNormal, as_initializer
 from kusari.link import Link
 from kusari.links.convolution import Convolution2D, FilterBank
+from kusari.links.initial import bias_initializer, weight_initializer
 
 __all__ = ["DeformableConvolution2D", "DepthwiseConvolution2D", "LocalConvolution2D"]
 

@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy
 
-from kusari.kernels.compose import FLOAT64
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array, to_host
-from kusari.kernels.compose import INT32
+from kusari.kernels.compose import FLOAT64, INT32
 from kusari.shapes import as_ints
 from kusari.types import Array
-
 
 
 class WalkerAlias(DeviceResident):

@@ -89,7 +89,8 @@ class ImageClassifier(Chain):
             raise ValueError(
                 f"{type(self).__name__}: expected layers of {list(steps)}, got {unknown}"
             )
-        needed, outputs = wanted | {self._branches.get(name, name) for name in wanted}, {}
+        needed = wanted | {self._branches.get(name, name) for name in wanted}
+        outputs: dict[str, Variable] = {}
         for name, layer in steps.items():
             if name in self._branches and name in needed:
                 x = outputs[self._branches[name]]

@@ -87,23 +87,24 @@ class GoogLeNet(ImageClassifier):
     def functions(self) -> Layers:
         halve = partial(max_pooling_2d, ksize=3, stride=2)
         normalize = partial(local_response_normalization, n=5, k=1, alpha=2e-5)
-        return {
+        layers: Layers = {
             "conv1": [self.conv1, relu],
             "pool1": [halve, normalize],
             "conv2_reduce": [self.conv2_reduce, relu],
             "conv2": [self.conv2, relu, normalize],
             "pool2": [halve],
-            **self._stage(3),
-            "pool3": [halve],
-            **self._stage(4),
-            "pool4": [halve],
-            **self._stage(5),
+        }
+        layers |= self._stage(3) | {"pool3": [halve]}
+        layers |= self._stage(4) | {"pool4": [halve]}
+        layers |= self._stage(5)
+        layers |= {
             "pool5": [partial(average_pooling_2d, ksize=7, stride=1)],
             "loss3_fc": [partial(dropout, ratio=0.4), self.loss3_fc],
             "prob": [softmax],
             "loss1_fc2": self._auxiliary("loss1"),
             "loss2_fc2": self._auxiliary("loss2"),
         }
+        return layers
 
 
 def prepare(image: Any, size: Any = (224, 224)) -> Array:
