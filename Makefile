@@ -4,6 +4,7 @@
 #   make lint           ruff, mypy and import-linter
 #   make demo           train a small CNN (ARGS go to examples/train_cnn.py)
 #   make bench          time Kusari beside PyTorch (ARGS go to python -m benchmarks)
+#   make reference      docs/reference/, from the docstrings
 #   make dist           wheels, in dist/
 #   make check-plugins  the conformance suite on both example plugins
 #   make check-install  the three pip routes, each in a new environment
@@ -25,7 +26,7 @@ IDEEP_LOG := $(VENV)/ideep-build.log
 IDEEP_FAILED := $(VENV)/.ideep-failed
 WITH_MLX := PYTHONPATH=$(VENV)/mlx
 
-.PHONY: test lint demo bench dist check-plugins check-install ideep clean
+.PHONY: test lint reference demo bench dist check-plugins check-install ideep clean
 
 test: ideep
 	$(PY) -m pytest $(ARGS)
@@ -35,6 +36,9 @@ lint: $(STAMP)
 	$(PY) -m ruff check .
 	$(PY) -m mypy
 	PYTHONPATH=$$(printf '%s:' plugins/*/src examples/plugins/*/src) $(VENV)/bin/lint-imports
+
+reference: $(STAMP)
+	$(PY) docs/make_reference.py
 
 demo: ideep
 	$(PY) examples/train_cnn.py $(ARGS)
