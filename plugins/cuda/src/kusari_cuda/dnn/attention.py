@@ -1,0 +1,110 @@
+"""cuDNN's flash attention, which exists for float16 only."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy
+
+from kusari.extend import Array, KernelTable, Shape
+from kusari_cuda.dnn.graphs import Graph
+from kusari_cuda.dnn.library import Unsupported, declining
+from kusari_cuda.dnn.session import Sessions
+from kusari_cuda.fused import layout
+from kusari_cuda.fused.launcher import FLOAT32, Launcher
+from kusari_cuda.options import Options
+
+_FLOAT16 = numpy.dtype(numpy.float16)
+Tensor = tuple[Shape, Shape]
+
+
+def _dense(shape: Shape) -> Tensor:
+    """(B, H, L, E) with the heads side by side, where the layers before and after want them."""
+    _, heads, length, width = shape
+    return shape, (2 * length * heads * width, 2 * width, 2 * heads * width, 2)
+
+
+def _statistics(query: Shape) -> Tensor:
+    shape = (*query[:3], 1)
+    return shape, layout.innermost(shape, -1, 4)
+
+
+def build_forward(
+    target: Any, inputs: tuple[Tensor, ...], causal: bool, scale: float, options: Options
+) -> Graph:
+    """Plan (query, key, value, y, statistics)."""
+    (query, _), _, (value, _) = inputs
+    graph = Graph(target, _FLOAT16, options)
+    y, statistics = graph.operations.sdpa(
+        *(graph.input(*each) for each in inputs),
+        generate_stats=True,
+        attn_scale=scale,
+        use_causal_mask=causal,
+    )
+    graph.output(y, *_dense((*query[:3], value[3])))
+    graph.output(statistics, *_statistics(query), 4)
+    return graph.build()
+
+
+def build_backward(
+    target: Any, inputs: tuple[Tensor, ...], causal: bool, scale: float, options: Options
+) -> Graph:
+    """Plan (query, key, value, y, gy, statistics, gquery, gkey, gvalue)."""
+    graph = Graph(target, _FLOAT16, options)
+    gradients = graph.operations.sdpa_backward(
+        *(graph.input(*each) for each in inputs),
+        graph.input(*_statistics(inputs[0][0]), 4),
+        attn_scale=scale,
+        use_causal_mask=causal,
+        use_deterministic_algorithm=options.cudnn_deterministic,
+    )
+    for gradient, (shape, _) in zip(gradients, inputs, strict=False):
+        graph.output(gradient, *_dense(shape))
+    return graph.build()
+
+
+def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Options) -> None:
+    """Add the kernels to ``table``."""
+
+    def readable(x: Array) -> Array:
+        *outer, inner = x.strides
+        aligned = not gpu.address(x) % 16 and all(s > 0 and not s % 16 for s in outer)
+        return x if inner == 2 and aligned else gpu.copy(x, _dense(x.shape)[1])
+
+    def empty(shape: Shape) -> Array:
+        return gpu.empty(shape, _FLOAT16, _dense(shape)[1])
+
+    def run(build: Any, inputs: list[Array], causal: bool, scale: float, *rest: Array) -> None:
+        session, tensors = sessions.value, tuple([(x.shape, x.strides) for x in inputs])
+        plan = session.plan(build, tensors, causal, float(scale), options)
+        plan.run(session.handle, *inputs, *rest)
+
+    @table.kernel
+    @declining
+    def attention(
+        query: Array, key: Array, value: Array, bias: Array, causal: bool, scale: float
+    ) -> Any:
+        suited = query.itemsize == 2 and options.allows_tensor_cores(_FLOAT16)
+        if not (suited and query.size and value.size):
+            return NotImplemented
+        if bias is not None:
+            raise Unsupported("a mask other than the causal one")
+        if query.shape[3] % 8 or value.shape[3] % 8:
+            raise Unsupported("a head size that is no multiple of 8")
+        inputs = [readable(x) for x in (query, key, value)]
+        y = empty((*query.shape[:3], value.shape[3]))
+        statistics = gpu.empty((*query.shape[:3], 1), FLOAT32)
+        run(build_forward, inputs, causal, scale, y, statistics)
+        return y, statistics
+
+    @table.kernel
+    @declining
+    def attention_grad(*args: Any) -> Any:
+        query, key, value, _, y, gy, causal, scale, _, statistics = args
+        if statistics is None:
+            return NotImplemented
+        inputs = [readable(x) for x in (query, key, value)]
+        inputs += [gpu.conform(x, _dense(x.shape)[1]) for x in (y, gy)]
+        gradients = [empty(x.shape) for x in inputs[:3]]
+        run(build_backward, inputs, causal, scale, statistics, *gradients)
+        return *gradients, None

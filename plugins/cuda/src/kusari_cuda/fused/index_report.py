@@ -1,0 +1,38 @@
+"""How a GPU tells of a label out of range, without the host waiting for it at each step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from kusari.extend import IndexOutOfRange
+
+
+class IndexReport:
+    """The host memory that the ``check_indices`` kernel writes to.
+
+    Args:
+        fields: An int64 NumPy array of ``BYTES`` bytes that the GPU can reach.
+        wait: Waits for the GPU.
+    """
+
+    BYTES = 40
+
+    def __init__(self, fields: Any, wait: Callable[[], object]) -> None:
+        fields[...] = 0
+        self._fields, self._wait = fields, wait
+        self._subjects: dict[str, int] = {}
+        self.address: int = fields.ctypes.data
+
+    def number(self, what: str) -> int:
+        """The number that stands for ``what`` in a report."""
+        return self._subjects.setdefault(what, len(self._subjects))
+
+    def raise_pending(self, wait: bool = False) -> None:
+        """Raise the error for a bad label that the GPU has met so far, or with ``wait``, will."""
+        if wait or self._fields[0]:
+            self._wait()
+        if self._fields[0]:
+            _, value, low, high, number = self._fields.tolist()
+            self._fields[0] = 0
+            raise IndexOutOfRange.of(list(self._subjects)[number], value, low, high)

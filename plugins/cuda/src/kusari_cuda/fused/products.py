@@ -1,0 +1,112 @@
+"""Matrix products on cuBLAS, which reads transposed and broadcast operands where they lie."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy
+
+from kusari.extend import Array, KernelTable, Shape
+from kusari_cuda.fused import columns, layout, rows
+from kusari_cuda.fused.launcher import Gemm, Launcher, Matrices
+
+_INT_LIMIT = 2**31
+Transposes = tuple[bool, bool]
+PLAIN, LEFT_T, RIGHT_T = (False, False), (True, False), (False, True)
+
+
+def _matrices(shape: Shape, strides: Shape, batch: Shape, itemsize: int) -> Matrices | None:
+    """How cuBLAS would read an operand as it lies, if it can."""
+    steps = [0 if n == 1 else stride // itemsize for n, stride in zip(shape, strides, strict=True)]
+    (height, width), (down, across) = shape[-2:], steps[-2:]
+    outer = [0] * (len(batch) + 2 - len(shape)) + steps[:-2]
+    axes = [(n, step) for n, step in zip(batch, outer, strict=True) if n > 1]
+    even = all(step == n * inner for (_, step), (n, inner) in itertools.pairwise(axes))
+    if not even or not 0 <= min(steps) <= max(down, across) < _INT_LIMIT:
+        return None
+    batch_step = axes[-1][1] if axes else 0
+    if (across == 1 or width == 1) and (down >= width or height == 1):
+        return Matrices(False, max(down, width), batch_step)
+    if (down == 1 or height == 1) and across >= height:
+        return Matrices(True, across, batch_step)
+    return None
+
+
+@layout.cached
+def _plan(
+    a: tuple[Shape, Shape], b: tuple[Shape, Shape], transposes: Transposes, itemsize: int
+) -> tuple[Shape, Any]:
+    """The result's shape and the ``Gemm``, with ``None`` for an operand that needs a copy."""
+    batch = numpy.broadcast_shapes(a[0][:-2], b[0][:-2])
+    sizes, operands = [], []
+    for (shape, strides), flip in zip((a, b), transposes, strict=True):
+        sizes.append(shape[:-3:-1] if flip else shape[-2:])
+        found = _matrices(shape, strides, batch, itemsize)
+        operands.append(found and found._replace(transposed=found.transposed != flip))
+    (m, k), (_, n) = sizes
+    return (*batch, m, n), Gemm(m, n, k, math.prod(batch), *operands)  # type: ignore[arg-type]
+
+
+def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
+    """Add the kernels to ``table``."""
+
+    def spread(x: Array, batch: Shape) -> Array:
+        if x.shape[:-2] != batch:
+            x = gpu.xp.broadcast_to(x, batch + x.shape[-2:])
+        return gpu.packed(x)
+
+    def product(a: Array, b: Array, transposes: Transposes, scale: float = 1.0) -> Array:
+        shape, gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)
+        if gemm.a is None or gemm.b is None:
+            a, b = a if gemm.a else spread(a, shape[:-2]), b if gemm.b else spread(b, shape[:-2])
+            gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)[1]
+        c = gpu.empty(shape, a.dtype)
+        gpu.gemm(gemm, c, a, b, scale, tf32)
+        return c
+
+    def suit(a: Array, b: Array) -> bool:
+        return a.dtype.kind == "f" and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
+
+    @table.kernel
+    def matmul(a: Array, b: Array) -> Any:
+        return product(a, b, PLAIN) if suit(a, b) else NotImplemented
+
+    @table.kernel
+    def linear(x: Array, W: Array, b: Array | None) -> Any:
+        return columns.add_bias(gpu, product(x, W, RIGHT_T), b) if suit(x, W) else NotImplemented
+
+    @table.kernel
+    def linear_grad(x: Array, W: Array, gy: Array, needed: tuple[bool, bool, bool]) -> Any:
+        if not suit(x, W):
+            return NotImplemented
+        gy = gpu.packed(gy)
+        return (
+            product(gy, W, PLAIN) if needed[0] else None,
+            product(gy, x, LEFT_T) if needed[1] else None,
+            columns.sum_rows(gpu, gy, gy.shape[1:]) if needed[2] else None,
+        )
+
+    # float16 is left to the composition, which keeps the scores in float32.
+    @table.kernel
+    def attention(
+        query: Array, key: Array, value: Array, bias: Array, causal: bool, scale: float
+    ) -> Any:
+        if query.itemsize == 2 or not suit(query, key) or not value.size:
+            return NotImplemented
+        query, key, value = gpu.packed(query), gpu.packed(key), gpu.packed(value)
+        scores = product(query, key, RIGHT_T)
+        weights = rows.weigh_scores(gpu, scores, scores, bias, causal, scale)
+        return product(weights, value, PLAIN), (query, key, value, weights)
+
+    @table.kernel
+    def attention_grad(*args: Any) -> Any:
+        bias, _, gy, _, scale, bias_needed, cache = args[3:]
+        if cache is None or (bias_needed and bias is not None):
+            return NotImplemented
+        (query, key, value, weights), gy = cache, gpu.packed(gy)
+        gscores = product(gy, value, RIGHT_T)
+        rows.launch(gpu, "rows.softmax_grad", weights, weights.shape[3], gscores, weights, gscores)
+        gquery, gkey = product(gscores, key, PLAIN, scale), product(gscores, query, LEFT_T, scale)
+        return gquery, gkey, product(weights, gy, LEFT_T), None
