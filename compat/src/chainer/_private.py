@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
+
 import kusari
 from kusari.dataset import convert
 from kusari.types import Array, Shape
@@ -9,7 +11,7 @@ from kusari.types import Array, Shape
 __all__: list[str] = []
 
 #: Of ``serializers.hdf5``: whether HDF5 files can be read and written.
-_available = hasattr(getattr(kusari, "serializers", None), "load_hdf5")
+_available = find_spec("h5py") is not None
 
 _call_converter, _concat_arrays = convert.call_converter, convert.stack
 _get_initializer = kusari.initializers.as_initializer

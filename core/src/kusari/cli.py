@@ -16,11 +16,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         from kusari.testing import conformance
 
         return conformance.main(arguments[1:])
-    parser = argparse.ArgumentParser(prog="kusari", description="Inspect and test the backends.")
+    parser = argparse.ArgumentParser(prog="kusari", description="Inspect backends and files.")
     parser.add_argument("--version", action="version", version=f"kusari {kusari.__version__}")
     commands = parser.add_subparsers(title="commands")
     commands.add_parser("doctor", help="list each plugin's state, devices and libraries (default)")
     commands.add_parser("check", help="run the conformance suite on a device: kusari check DEVICE")
-    parser.parse_args(arguments)
+    inspect = commands.add_parser("inspect", help="list an .npz, HDF5 or safetensors file's arrays")
+    inspect.add_argument("file")
+    options = parser.parse_args(arguments)
+    if "file" in options:
+        return _inspect(options.file)
     kusari.print_runtime_info()
+    return 0
+
+
+def _inspect(path: str) -> int:
+    try:
+        entries = kusari.serializers.list_entries(path)
+    except (ImportError, OSError, ValueError) as error:
+        print(f"kusari inspect: {error}", file=sys.stderr)
+        return 1
+    rows = [("key", "shape", "dtype", "bytes")]
+    for key, (shape, dtype, nbytes) in entries.items():
+        label = key if key.isprintable() else repr(key)
+        rows.append((label, "-" if shape is None else str(shape), str(dtype), f"{nbytes:,}"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for *left, size in rows:
+        print(*map(str.ljust, left, widths), size.rjust(widths[-1]), sep="  ")
+    total = sum(entry.nbytes for entry in entries.values())
+    print(f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {total:,} bytes")
     return 0

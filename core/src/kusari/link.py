@@ -19,7 +19,7 @@ from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.registry import is_array
 from kusari.initializer import NaN
 from kusari.link_hook import LinkCall, LinkHook
-from kusari.serializer import AbstractSerializer
+from kusari.serializer import AbstractSerializer, Deserializer
 
 
 class Link(DeviceResident):
@@ -305,6 +305,9 @@ class Link(DeviceResident):
             param = attributes[name]
             stored = serializer(name, param.array)
             if param.array is None and stored is not None:
+                if isinstance(serializer, Deserializer):
+                    serializer.restore_on_failure(param)
+                    serializer.restore_on_failure(param.node)
                 param.initialize(stored.shape)
                 backend.copyto(param.array, stored)
         for name in sorted(self._persistent):

@@ -7,6 +7,7 @@ a run to repeat, what they get must not depend on which worker ran them, or when
 from __future__ import annotations
 
 import contextlib
+import os
 import random
 import threading
 from collections.abc import Iterator
@@ -112,3 +113,12 @@ def seed_thread(key: Key) -> None:
     """Have ``numpy.random.f`` and ``random.f`` draw from the stream ``key`` in this thread."""
     _streams.key = key
     _streams.seeded.clear()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()  # a loading thread may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -9,14 +9,24 @@ import pickletools
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import IO, Any
 
 import numpy
 from numpy.lib import format as npy
 
 from kusari.devices.device import HostArray
-from kusari.types import Shape
+from kusari.serializers.source import (
+    DEFLATE_RATIO,
+    NPZ,
+    Entry,
+    FileFormatError,
+    blaming,
+    kind_of,
+    name_of,
+    opened,
+    unreadable,
+)
 
 #: ``numpy.array(None)``. NumPy 2's own pickle names a module that Chainer's NumPy 1 lacks.
 _PICKLED_NONE = b"\x80\x02cnumpy\narray\nN\x85R."
@@ -24,16 +34,7 @@ _PICKLED_NONE = b"\x80\x02cnumpy\narray\nN\x85R."
 _NONE_ENDING = ["EMPTY_LIST", "NONE", "APPEND", "TUPLE", "BUILD", "STOP"]
 _LONGEST_NONE = 1024
 #: The most bytes that one stored byte can stand for.
-_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
-_OTHER_FORMATS = {
-    b"\x89HDF": "an HDF5 file",
-    b"\x93NUMPY": "a single .npy array",
-    b"\x80": "a pickle",
-    b"\x1f\x8b": "a gzip file",
-    b"version https:": "a Git LFS pointer",
-    b"<": "a web page",
-    b"PK": "cut short or damaged",
-}
+_EXPANSION = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: DEFLATE_RATIO}
 #: What zipfile and NumPy's header parser raise for bad bytes.
 _DAMAGE = (
     EOFError,
@@ -49,15 +50,11 @@ _DAMAGE = (
 )
 
 
-class FileFormatError(ValueError):
-    """A file is damaged, is of another kind, or holds what cannot be loaded safely."""
-
-
 class Archive:
     """The arrays of an open zip file, by key. Each is read when it is asked for."""
 
     def __init__(self, container: zipfile.ZipFile) -> None:
-        self.name = _name_of(container.filename)
+        self.name = name_of(container.filename)
         self._zip = container
         self._size = container.fp.seek(0, os.SEEK_END) if container.fp else 0
         self._members = {
@@ -66,14 +63,20 @@ class Archive:
             if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
         }
         if container.infolist() and not self._members:
-            raise FileFormatError(f"cannot load {self.name}: it is a zip file without .npy arrays")
+            pytorch = any(name.endswith("/data.pkl") for name in container.namelist())
+            kind = "a PyTorch checkpoint" if pytorch else "a zip file without .npy arrays"
+            raise FileFormatError(f"cannot load {self.name}: it is {kind}")
 
-    def keys(self) -> Any:
+    def keys(self) -> Set[str]:
         """The keys, as a set-like view."""
         return self._members.keys()
 
-    def shape(self, key: str) -> Shape | None:
-        """The shape in an entry's header, or ``None`` for a stored ``None``."""
+    def nbytes(self) -> int:
+        """The size of all entries, once unpacked."""
+        return sum(member.file_size for member in self._members.values())
+
+    def entry(self, key: str) -> Entry:
+        """An entry's header."""
         member = self._members[key]
         with self._open(key) as stream:
             version = npy.read_magic(stream)
@@ -82,24 +85,24 @@ class Archive:
             if dtype.hasobject:
                 if shape or not _is_pickled_none(stream.read(_LONGEST_NONE)):
                     raise ValueError("it is a pickled object, and unpickling could run any code")
-                return None
+                return Entry()
             claimed, held = math.prod(shape) * dtype.itemsize, member.file_size - stream.tell()
             if claimed != held or min(shape, default=0) < 0 or (shape and not dtype.itemsize):
                 raise ValueError(
                     f"its header claims {dtype} {shape}, which is {claimed} bytes, "
                     f"but it holds {held}"
                 )
-            return shape
+            return Entry.of(shape, dtype)
 
     def read(self, key: str) -> HostArray:
-        """An entry for which :meth:`shape` has returned a shape."""
+        """An entry for which :meth:`entry` has returned a shape."""
         with self._open(key) as stream:
             return npy.read_array(stream, allow_pickle=False)
 
     @contextlib.contextmanager
     def _open(self, key: str) -> Iterator[IO[bytes]]:
         member = self._members[key]
-        try:
+        with blaming(self, key, _DAMAGE):
             if member.compress_type not in _EXPANSION:
                 raise ValueError("it is compressed by another method than deflate")
             limit = member.compress_size * _EXPANSION[member.compress_type]
@@ -107,13 +110,6 @@ class Archive:
                 raise ValueError(f"it claims {member.file_size} bytes, more than the file holds")
             with self._zip.open(member) as stream:
                 yield stream
-        except _DAMAGE as error:
-            cause = str(error) or "it is cut short"
-            raise FileFormatError(f"cannot load {key!r} from {self.name}: {cause}") from error
-
-
-def _name_of(filename: object) -> str:
-    return repr(filename) if isinstance(filename, str) else "the stream"
 
 
 def _is_pickled_none(data: bytes) -> bool:
@@ -126,21 +122,14 @@ def _is_pickled_none(data: bytes) -> bool:
 @contextlib.contextmanager
 def open_archive(file: Any) -> Iterator[Archive]:
     """Open a path, or a binary stream that can seek and is left open."""
-    with contextlib.ExitStack() as stack:
-        stream = file if hasattr(file, "read") else stack.enter_context(open(os.fspath(file), "rb"))
-        start = stream.tell()
-        head = stream.read(16)
-        if not isinstance(head, bytes):
-            raise TypeError("load_npz: expected a stream of bytes; open the file with 'rb'")
-        stream.seek(start)
+    with opened(file) as stream:
+        kind = kind_of(stream)
         try:
-            container = stack.enter_context(zipfile.ZipFile(stream))
+            container = zipfile.ZipFile(stream)
         except _DAMAGE as error:
-            kinds = (kind for magic, kind in _OTHER_FORMATS.items() if head.startswith(magic))
-            kind = next(kinds, "no zip archive" if head else "empty")
-            name = _name_of(getattr(stream, "name", None))
-            raise FileFormatError(f"cannot load {name} as an .npz file: it is {kind}") from error
-        yield Archive(container)
+            raise unreadable(name_of(stream), NPZ, kind, error) from error
+        with container:
+            yield Archive(container)
 
 
 def write_archive(stream: IO[bytes], arrays: Mapping[str, HostArray], compress: bool) -> None:

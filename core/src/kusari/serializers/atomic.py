@@ -8,7 +8,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 
 @contextlib.contextmanager
@@ -39,6 +39,11 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
     _sync_folder(target.parent)
+
+
+def writing(file: Any) -> contextlib.AbstractContextManager[BinaryIO]:
+    """:func:`atomic_write` for a path. A stream is written to as it is, and left open."""
+    return contextlib.nullcontext(file) if hasattr(file, "write") else atomic_write(file)
 
 
 def _sync_folder(folder: Path) -> None:

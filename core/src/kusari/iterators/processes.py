@@ -1,0 +1,175 @@
+"""Worker processes that report their failures, and that never outlive their parent."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import threading
+import traceback
+import warnings
+import weakref
+from multiprocessing import connection, util
+from typing import Any, NamedTuple
+
+from kusari.iterators import seeding
+from kusari.iterators.prefetching import Task, explain
+from kusari.iterators.shared_memory import Receiver, Sender
+
+
+class TimeoutWarning(RuntimeWarning):
+    """The workers have taken longer than ``dataset_timeout`` over a batch."""
+
+
+class WorkerTraceback(Exception):
+    """Where in a worker an error was raised; it is that error's ``__cause__``."""
+
+
+class _Failure(NamedTuple):
+    pickled: bytes
+    summary: str
+    traceback: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> _Failure:
+        pickled = b""
+        with contextlib.suppress(Exception):
+            pickled = pickle.dumps(error)
+        summary = "".join(traceback.format_exception_only(error)).strip()
+        return cls(pickled, summary, "\n" + "".join(traceback.format_exception(error)))
+
+    def error(self) -> BaseException:
+        try:
+            return pickle.loads(self.pickled)
+        except Exception:  # as for a class whose __init__ takes other arguments than its args
+            return RuntimeError(self.summary)
+
+
+def _listen(pipe: Any, tasks: queue.SimpleQueue[Any], parent: int) -> None:
+    """Keep the pipe empty, so that the parent never waits; and end the process with the parent."""
+    with contextlib.suppress(EOFError, OSError):
+        while os.getppid() == parent:
+            if pipe.poll(1):
+                tasks.put(pipe.recv())
+    os._exit(0)
+
+
+def _work(dataset: Any, pipe: Any, parents_end: Any, block_size: int) -> None:
+    parents_end.close()
+    for name in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the parent decides
+        signal.signal(name, signal.SIG_IGN)
+    tasks: queue.SimpleQueue[tuple[Task, list[int]]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, tasks, os.getppid()), daemon=True).start()
+    sender = Sender(pipe, block_size)
+    with contextlib.suppress(ConnectionError):
+        while True:
+            task, released = tasks.get()
+            sender.begin(released)
+            for count, index in enumerate(task.indices, task.start):
+                seeding.seed_process((task.seed, seeding.EXAMPLE, count))
+                try:
+                    sender.add(dataset[index])
+                except BaseException as error:
+                    pipe.send(_Failure.of(explain(error, index)))
+                    break
+            else:
+                sender.send()
+
+
+def _end(process: Any, pipe: Any, receiver: Receiver) -> None:
+    process.kill()
+    process.join()
+    pipe.close()
+    receiver.close()
+
+
+class _Worker:
+    def __init__(self, dataset: Any, block_size: int) -> None:
+        self._pipe, childs_end = multiprocessing.Pipe()
+        self._receiver = Receiver(self._pipe)
+        self._process = multiprocessing.Process(
+            target=_work,
+            args=(dataset, childs_end, self._pipe, block_size),
+            name="kusari-loader",
+            daemon=True,
+        )
+        with childs_end:
+            self._process.start()
+        self.submitted = 0
+        # Unlike weakref.finalize, this does nothing in a forked child, and runs before
+        # multiprocessing's own exit handler waits for the process.
+        self.end = util.Finalize(self, _end, (self._process, self._pipe, self._receiver), None, 0)
+
+    def submit(self, task: Task) -> None:
+        self.submitted += 1
+        with contextlib.suppress(ConnectionError):  # it has died, as collect will tell
+            self._pipe.send((task, self._receiver.released()))
+
+    def ready(self, timeout: float | None) -> bool:
+        return bool(connection.wait([self._pipe, self._process.sentinel], timeout))
+
+    def collect(self, task: Task) -> list[Any]:
+        try:
+            if not self._pipe.poll():
+                raise EOFError
+            message = self._pipe.recv()
+            if not isinstance(message, _Failure):
+                return self._receiver.examples(message)
+        except (EOFError, ConnectionError):
+            raise RuntimeError(
+                f"MultiprocessIterator: a worker {self._fate()} while loading the examples "
+                f"{task.indices}"
+            ) from None
+        raise message.error() from WorkerTraceback(message.traceback)
+
+    def _fate(self) -> str:
+        self._process.join(5)
+        code = self._process.exitcode
+        if code is None or code >= 0:
+            return f"exited with code {code}"
+        hint = ", as when memory runs out," if code == -9 else ""
+        return f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}"
+
+
+class ProcessPool:
+    """Gives tasks to its workers in turn. Each has a pipe of its own, so no lock is shared."""
+
+    def __init__(
+        self, dataset: Any, size: int, block_size: int, timeout: float | None, max_tasks: int | None
+    ) -> None:
+        self.size, self._timeout, self._max_tasks = size, timeout, max_tasks
+        self._arguments = dataset, block_size
+        self._workers: dict[int, _Worker] = {}
+        self._alive: weakref.WeakSet[_Worker] = weakref.WeakSet()
+        self._turn = 0
+
+    def submit(self, task: Task) -> tuple[_Worker, Task]:
+        """Start on a task. A worker that has had its share lives on only in its tickets."""
+        worker = self._workers.get(self._turn)
+        if worker is None or worker.submitted == self._max_tasks:
+            worker = self._workers[self._turn] = _Worker(*self._arguments)
+            self._alive.add(worker)
+        self._turn = (self._turn + 1) % self.size
+        worker.submit(task)
+        return worker, task
+
+    def collect(self, ticket: tuple[_Worker, Task]) -> list[Any]:
+        """Wait for a task's examples."""
+        worker, task = ticket
+        if not worker.ready(self._timeout):
+            message = (
+                f"MultiprocessIterator: still waiting for the examples {task.indices} after "
+                f"{self._timeout} s; raise dataset_timeout, or pass None, if that is normal"
+            )
+            warnings.warn(message, TimeoutWarning, stacklevel=4)
+            worker.ready(None)
+        return worker.collect(task)
+
+    def close(self) -> None:
+        """End the workers at once, and wait until they are gone."""
+        for worker in list(self._alive):
+            worker.end()
+        self._workers.clear()
