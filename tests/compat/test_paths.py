@@ -1,7 +1,9 @@
 import importlib
 import inspect
+import operator
 import pickle
 import pkgutil
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -48,6 +50,17 @@ def test_every_listed_module_imports_and_none_replaces_a_function():
         assert getattr(chainer.functions, function) is getattr(kusari.functions, function)
     assert inspect.ismodule(chainer.functions.activation.relu)
     assert inspect.isfunction(chainer.utils.experimental)
+
+
+def test_chainers_names_resolve():
+    """Its public names outside the model library, and what public projects use, private or not."""
+    missing = []
+    for name in Path(__file__).with_name("chainer_names.txt").read_text("utf-8").split():
+        try:
+            operator.attrgetter(name)(chainer)
+        except AttributeError:
+            missing.append(name)
+    assert not missing
 
 
 def test_star_import_and_dir():
