@@ -306,8 +306,9 @@ class Link(DeviceResident):
             stored = serializer(name, param.array)
             if param.array is None and stored is not None:
                 if isinstance(serializer, Deserializer):
-                    serializer.restore_on_failure(param)
-                    serializer.restore_on_failure(param.node)
+                    for twin in list(param._twins.values()) if param._twins else [param]:
+                        serializer.restore_on_failure(twin)
+                        twin._node = copy.copy(twin.node)  # the shapeless one may have to return
                 param.initialize(stored.shape)
                 backend.copyto(param.array, stored)
         for name in sorted(self._persistent):
