@@ -149,7 +149,8 @@ def test_generate_matrix_has_the_singular_values(shape, dtype):
     testing.assert_allclose(numpy.linalg.svdvals(matrices) - [3, 0.5], 0, atol=1e-12)
 
 
-def test_save_and_load_npz():
+@pytest.mark.parametrize("transfer", [testing.save_and_load_npz, testing.save_and_load_hdf5])
+def test_save_and_load(transfer):
     source, target = L.Linear(2, 3), L.Linear(None, 3)
-    testing.save_and_load_npz(source, target)
+    transfer(source, target)
     testing.assert_allclose(target.W, source.W, 0, 0)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy
 
-from kusari.devices.registry import to_host
+from kusari.devices.registry import host_device, to_host
 from kusari.types import Array
 
 if TYPE_CHECKING:
@@ -36,8 +36,9 @@ def describe_variable(variable: Variable) -> str:
     device, summary = variable.device, None
     if grad is not None:
         summary = _statistics(grad.array) if to_host(grad.array).any() else "0"
+    place = device.kind.upper() + ("" if device is host_device() else f" ({device})")
     facts = {
-        "device": None if array is None else f"{device.kind.upper()} ({device})",
+        "device": None if array is None else place,
         "backend": None if array is None else type(array),
         "shape": None if array is None else array.shape,
         "dtype": None if array is None else array.dtype,

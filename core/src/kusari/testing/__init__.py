@@ -21,7 +21,7 @@ from kusari.testing.parameterized import (
     product_dict,
 )
 from kusari.testing.random import fix_random, generate_seed
-from kusari.testing.serializer import save_and_load, save_and_load_npz
+from kusari.testing.serializer import save_and_load, save_and_load_hdf5, save_and_load_npz
 from kusari.testing.training import get_trainer_with_mock_updater
 from kusari.testing.unary import unary_math_function_unittest
 
@@ -55,6 +55,7 @@ __all__ = [
     "product_dict",
     "run_module",
     "save_and_load",
+    "save_and_load_hdf5",
     "save_and_load_npz",
     "training",
     "unary_math_function_unittest",

@@ -23,3 +23,10 @@ def save_and_load_npz(src: Any, dst: Any) -> None:
     from kusari.serializers import load_npz, save_npz
 
     save_and_load(src, dst, "state.npz", save_npz, load_npz)
+
+
+def save_and_load_hdf5(src: Any, dst: Any) -> None:
+    """Carry the state of ``src`` over to ``dst`` through an HDF5 file."""
+    from kusari.serializers import load_hdf5, save_hdf5
+
+    save_and_load(src, dst, "state.h5", save_hdf5, load_hdf5)
