@@ -81,7 +81,7 @@ def test_convolution_plans_build(operation, case, dtype):
 
 def test_flags_change_the_plan():
     def under(**flags):
-        return plan("wgrad", "plain", "float32", DEFAULTS._replace(**flags))
+        return plan("fprop", "plain", "float32", DEFAULTS._replace(**flags))
 
     assert engine(under()) != engine(under(use_cudnn_tensor_core="always"))
     assert len(under(autotune=True).choices) > 1

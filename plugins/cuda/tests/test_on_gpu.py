@@ -1,0 +1,202 @@
+"""What is particular to a GPU: streams, seeds, cuDNN's flags, and never waiting for it."""
+
+import io
+import threading
+
+import cupy
+import numpy
+import pytest
+from support import assert_close
+
+import kusari
+import kusari.functions as F
+import kusari.links as L
+from kusari.extend import IndexOutOfRange, Window, kernels_of
+from kusari.testing import BackendConfig
+from kusari.testing.conformance import check_kernel
+from kusari_cuda import hooks
+
+CUDNN_KERNELS = (
+    "convolution convolution_grad_input convolution_grad_weight batch_norm batch_norm_grad "
+    "fixed_batch_norm rnn rnn_grad attention attention_grad"
+).split()
+WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+#: Holds up its stream until the host sets a flag, or for 20 seconds.
+GATE = """
+extern "C" __global__ void gate(volatile long long* open) {
+  for (const long long start = clock64(); !*open && clock64() - start < 40000000000ll;);
+}
+"""
+
+
+@pytest.fixture
+def device():
+    return kusari.get_device("@cupy:0")
+
+
+def on_gpu(**flags):
+    return BackendConfig({"device": "@cupy:0", **flags})
+
+
+def normal(*shape, dtype="f"):
+    return numpy.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+@pytest.mark.parametrize("kernel", CUDNN_KERNELS)
+@pytest.mark.parametrize("level", ["always", "never"])
+def test_cudnn_runs_unless_it_is_told_not_to(device, kernel, level):
+    with on_gpu(use_cudnn=level):
+        verdict = check_kernel(device, kernel)
+    assert not verdict.failures
+    assert bool(verdict.served["cudnn"]) == (level == "always"), verdict
+
+
+@pytest.mark.parametrize(
+    ("kernel", "flags"),
+    [
+        ("convolution", {"autotune": True}),
+        ("convolution_grad_input", {"cudnn_workspace_limit": 0}),
+        ("convolution_grad_weight", {"cudnn_deterministic": True}),
+        ("convolution", {"use_cudnn_tensor_core": "never"}),
+        ("rnn_grad", {"use_cudnn_tensor_core": "never"}),
+        ("attention_grad", {"cudnn_deterministic": True}),
+        ("batch_norm", {"cudnn_fast_batch_normalization": True}),
+        ("batch_norm_grad", {"cudnn_fast_batch_normalization": True}),
+    ],
+    ids=str,
+)
+def test_cudnn_is_right_under_each_flag(device, kernel, flags):
+    with on_gpu(**flags):
+        verdict = check_kernel(device, kernel)
+    assert not verdict.failures
+    assert verdict.served["cudnn"], verdict
+
+
+@pytest.mark.parametrize("function", [lambda x, W: F.convolution_2d(x, W, pad=1), F.linear])
+def test_float32_is_rounded_to_tf32_only_on_request(device, function):
+    x, W = normal(128, 64, 3, 3), normal(128, 64, 3, 3)
+    W = W.reshape(128, -1) if function is F.linear else W
+    exact, errors = function(x.astype("d"), W.astype("d")).array, {}
+    for level in ("auto", "always"):
+        with on_gpu(use_cudnn_tensor_core=level):
+            errors[level] = abs(function(*device.send((x, W))).array.get() - exact).max()
+    assert errors["auto"] < 1e-3 < errors["always"] < 0.1
+
+
+def test_deterministic_gradients_repeat_bit_for_bit(device):
+    x, gy = device.send((normal(64, 16, 32, 32), normal(64, 24, 32, 32)))
+    with on_gpu(cudnn_deterministic=True):
+        runs = [kernels_of(device).convolution_grad_weight(x, gy, WINDOW, 1) for _ in range(9)]
+    assert len({each.get().tobytes() for each in runs}) == 1
+
+
+def test_a_recurrent_graph_can_be_differentiated_twice(device):
+    model, xs = L.NStepGRU(1, 5, 7, 0).to_device(device), device.send([normal(4, 5), normal(2, 5)])
+    loss = F.sum(model(None, xs)[0])
+    first, second = (kusari.grad([loss], list(model.params())) for _ in range(2))
+    for a, b in zip(first, second, strict=True):
+        assert_close(a, b.array.get())
+
+
+class Everything(kusari.Chain):
+    def __init__(self):
+        super().__init__()
+        with self.init_scope():
+            self.conv, self.norm = L.Convolution2D(3, 8, 3, pad=1), L.BatchNormalization(8)
+            self.embed, self.rnn = L.EmbedID(10, 8), L.NStepLSTM(1, 8, 8, 0)
+            self.cell, self.rows = L.LSTM(8, 8), L.LayerNormalization(8)
+            self.head = L.Classifier(L.Linear(8, 10))
+
+    def forward(self, x, t):
+        h = F.max_pooling_2d(F.relu(self.norm(self.conv(x))), 2)
+        h = F.scaled_dot_product_attention(h, h, h, is_causal=True)
+        h = F.dropout(F.mean(h, (2, 3))) + self.embed(t)
+        self.cell.reset_state()
+        h = F.concat(self.rnn(None, None, [h[:3], h[3:]])[2], 0) + self.cell(h)
+        return self.head(F.gelu(self.rows(h)), t)
+
+
+@pytest.mark.parametrize("level", ["never", "always"])
+def test_a_training_step_never_waits_for_the_gpu(device, level):
+    model = Everything().to_device(device)
+    optimizer = kusari.optimizers.Adam().setup(model)
+    optimizer.add_hook(kusari.optimizer_hooks.GradientClipping(1))
+    optimizer.add_hook(kusari.optimizer_hooks.WeightDecay(0.01))
+    batch = normal(4, 3, 8, 8), numpy.arange(4, dtype="i")
+    flag = numpy.frombuffer(cupy.cuda.alloc_pinned_memory(8), numpy.int64, 1)
+    gate = cupy.RawKernel(GATE, "gate")
+    with on_gpu(use_cudnn=level, strict_fallback=True), cupy.cuda.Stream(non_blocking=True) as own:
+        for closed in (False, False, True):
+            flag[0] = not closed
+            gate((1,), (1,), (flag.ctypes.data,))
+            passed = own.record()
+            optimizer.update(model, *device.send(batch))
+            went_on, flag[0] = not passed.done, 1
+            own.synchronize()
+    assert went_on
+
+
+def test_threads_on_their_own_streams_agree(device):
+    x, W, results = normal(8, 8, 9, 9), normal(8, 8, 3, 3), []
+
+    def work():
+        with cupy.cuda.Stream(non_blocking=True):
+            for _ in range(20):
+                y = F.convolution_2d(*device.send((x, W)))
+                results.append(F.matmul(y, y).array.get())
+
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    y = F.convolution_2d(x, W)
+    assert len(results) == 60
+    for each in results:
+        assert_close(each, F.matmul(y, y).array)
+
+
+@pytest.mark.parametrize("seed", [cupy.random.seed, kusari.seed])
+def test_seeds_repeat_dropout(device, seed):
+    def masks(value):
+        seed(value)
+        return [F.dropout(cupy.ones(99, "f")).array.get().tobytes() for _ in range(2)]
+
+    assert masks(1) == masks(1)
+    assert len({*masks(1), *masks(2)}) == 4
+
+
+def test_a_bad_label_is_raised_at_the_next_wait_or_at_once_under_debug(device):
+    x, t = device.send((normal(2, 2), numpy.array([0, 2], "i")))
+    with pytest.raises(IndexOutOfRange, match="2 is out of range"):
+        device.to_host(F.softmax_cross_entropy(x, t).array)
+    with pytest.raises(IndexOutOfRange), kusari.using_config("debug", True):
+        F.softmax_cross_entropy(x, t)
+    device.synchronize()
+
+
+def test_dlpack_shares_memory_with_pytorch(device):
+    torch = pytest.importorskip("torch")
+    x = kusari.Variable(cupy.zeros(3, "f"))
+    torch.from_dlpack(x).add_(1)
+    torch.cuda.synchronize()
+    assert_close(x, numpy.ones(3))
+
+
+def test_arrays_move_between_gpus_and_do_not_mix():
+    with BackendConfig({"device": "@cupy:1"}) as second:
+        x = kusari.Variable(kusari.get_device(0).send(normal(3)))
+    y = F.tanh(F.copy(x, second.device))
+    F.sum(y).backward()
+    assert (y.array.device.id, x.grad.device.id) == (1, 0)
+    assert_close(x.grad, 1 - numpy.tanh(normal(3)) ** 2)
+    with pytest.raises(TypeError, match="@cupy:0.*@cupy:1"):
+        x + y
+
+
+def test_memory_report(device):
+    x, report = kusari.Variable(cupy.ones(2**18, "f")), io.StringIO()
+    with hooks.CupyMemoryProfileHook() as hook, hooks.CUDAProfileHook():
+        F.exp(F.exp(x))
+    hook.print_report(file=report)
+    name, used, _, calls = report.getvalue().splitlines()[1].split()
+    assert (name, used, calls, hook.total_used_bytes()) == ("Exp", "2.00MB", "2", 2**21)
