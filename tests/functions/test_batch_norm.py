@@ -152,6 +152,12 @@ def test_batch_renormalization_arguments():
         F.batch_renormalization(x, ones, ones, 2, 1)
     with pytest.raises(ValueError, match="rmax"):
         F.batch_renormalization(x, ones, ones, 0.5, 1, running_mean=ones, running_var=ones)
+
+
+def test_fixed_batch_renormalization(backend):
+    def expected(x, gamma, beta, mean, var):
+        return gamma * (x - mean) / numpy.sqrt(var + 2e-5) + beta
+
+    arrays = uniform(4, 3), *uniform(3, 3), uniform(3, low=1, high=2)
     with pytest.warns(DeprecationWarning):
-        y = F.fixed_batch_renormalization(x, ones, ones, ones, 4 * ones, 0)
-    assert_close(y, (x + 1) / 2)
+        check(backend, F.fixed_batch_renormalization, expected, *arrays)

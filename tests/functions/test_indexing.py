@@ -26,7 +26,7 @@ def test_get_item_and_scatter_add(backend, index):
         return a
 
     x = uniform(2, 3, 4)
-    check(backend, lambda x: x[index], lambda x: x[index], x)
+    check(backend, lambda x: F.get_item(x, index), lambda x: x[index], x)
     check(backend, lambda a, b: F.scatter_add(a, index, b), add_at, x, uniform(*x[index].shape))
 
 

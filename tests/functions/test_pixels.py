@@ -1,7 +1,7 @@
 import numpy
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support import assert_close, check, uniform
+from support import check, uniform
 
 from kusari import functions as F
 from kusari.errors import InvalidType
@@ -30,7 +30,7 @@ def test_depth2space_and_back(backend):
 
     x = uniform(2, 12, 2, 3)
     check(backend, lambda x: F.depth2space(x, 2), reference, x)
-    assert_close(F.space2depth(backend.get_array(reference(x)), 2), x)
+    check(backend, lambda y: F.space2depth(y, 2), lambda _: x, reference(x))
 
 
 @pytest.mark.parametrize(

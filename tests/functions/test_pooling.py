@@ -55,6 +55,7 @@ def test_the_first_of_equal_maxima_gets_the_gradient(backend):
         (F.average_pooling_1d, (2, 2, 7), (2, None, 0), (3,)),
         (F.average_pooling_2d, (2, 2, 6, 5), ((3, 2), (2, 1), 1), (3, 6)),
         (F.average_pooling_3d, (1, 2, 3, 4, 3), (3, 2, (1, 0, 2)), (2, 1, 3)),
+        (F.average_pooling_nd, (1, 1, 2, 3, 2, 3), (2, 1, 0), (1, 2, 1, 2)),
     ],
 )
 def test_average_pooling(backend, function, shape, window, out, pad_value):
@@ -85,6 +86,7 @@ def test_bad_arguments_are_named():
         (F.unpooling_2d, (2, 2, 2, 3), (2, 2, 0), {}, (3, 5)),
         (F.unpooling_2d, (1, 2, 2, 3), (2, 2, 0), {"outsize": (4, 7)}, (4, 7)),
         (F.unpooling_3d, (1, 2, 2, 2, 2), (2, 3, 0), {}, (3, 3, 3)),
+        (F.unpooling_nd, (1, 1, 2, 1, 2, 1), (2, 1, 0), {}, (3, 2, 3, 2)),
     ],
 )
 def test_unpooling(backend, function, shape, window, options, out):

@@ -176,3 +176,11 @@ def test_pad_refuses_foreign_options_and_empty_edges():
     with pytest.raises(InvalidType, match="elements on axis 0"):
         F.pad(uniform(0), 1, "wrap")
     assert_close(F.pad(uniform(0), 1, "constant"), [0, 0])
+
+
+def test_cast_differentiates_twice(backend):
+    x = kusari.Variable(backend.get_array(numpy.array([1, 2], "f")))
+    (gx,) = kusari.grad([F.sum(F.cast(x, "d") ** 3)], [x], enable_double_backprop=True)
+    (ggx,) = kusari.grad([F.sum(gx)], [x])
+    assert ggx.dtype == "f"
+    assert_close(ggx, [6.0, 12.0])

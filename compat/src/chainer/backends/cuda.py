@@ -110,6 +110,7 @@ class DummyDeviceType:
 
 
 DummyDevice = DummyDeviceType()
+numbers.Integral.register(DummyDeviceType)  # so that as a device spec it means -1
 
 
 def get_device_from_id(device_id: int | None) -> Any:
