@@ -86,8 +86,15 @@ class Summary:
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the sums."""
         self._collect()
+        sums = [self._x, self._x2, self._n]
+        if not isinstance(serializer, Deserializer):
+            whole = numpy.ndim(self._n) == 0 and float(self._n).is_integer()
+            sums[2] = int(self._n) if whole else self._n  # Chainer refuses to load a float
+            for key, value in zip(_KEYS, sums, strict=True):
+                serializer(key, value)
+            return
         try:
-            self._x, self._x2, self._n = [serializer(key, getattr(self, key)) for key in _KEYS]
+            self._x, self._x2, self._n = map(serializer, _KEYS, sums)
         except KeyError:
             warnings.warn("Summary: the file holds no earlier statistics", stacklevel=2)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import warnings
 from typing import Any
 
 import numpy
@@ -29,7 +30,8 @@ def optional(serializer: AbstractSerializer, key: str, value: Any) -> Any:
 
 def optional_part(serializer: AbstractSerializer, key: str, part: Any) -> None:
     """:func:`serialize_part` for a part that Chainer's snapshots lack."""
-    with contextlib.suppress(KeyError):
+    with contextlib.suppress(KeyError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"\w+: the file (does not say|holds no earlier)")
         serialize_part(serializer, key, part)
 
 

@@ -270,6 +270,7 @@ class EarlyStoppingTrigger:
         self.monitor, self.verbose, self.count = monitor, verbose, 0
         self._record = (MaxValueTrigger if rising else MinValueTrigger)(monitor, check_trigger)
         self._max_trigger: Any = get_trigger(max_trigger)
+        self._joins_late = False
 
     @property
     def best(self) -> float | None:
@@ -279,6 +280,10 @@ class EarlyStoppingTrigger:
     def __call__(self, trainer: Any) -> bool:
         if self._max_trigger(trainer):
             return True
+        if self._joins_late:  # what went before is no interval that it could judge
+            self._joins_late = False
+            self._record._interval_trigger(trainer)
+            return False
         try:
             better = self._record._judge(trainer)
         except _NotReported as error:
@@ -300,6 +305,11 @@ class EarlyStoppingTrigger:
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the record and the count. With a file of Chainer's, they start anew."""
-        self.count = stored.optional(serializer, "count", self.count)
-        stored.optional_part(serializer, "record", self._record)
+        try:
+            self.count = serializer("count", self.count)
+        except KeyError:
+            stored.keep_for_undo(serializer, self)
+            self._joins_late = True
+            return
+        self._record.serialize(serializer["record"])
         stored.serialize_part(serializer, "max_trigger", self._max_trigger)

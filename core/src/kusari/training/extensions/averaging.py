@@ -50,5 +50,5 @@ class Averaging(Extension):
         }
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        stored.serialize_part(serializer, "_trigger", self._trigger)
-        self._summary.serialize(serializer["_summary"])
+        stored.optional_part(serializer, "_trigger", self._trigger)
+        stored.optional_part(serializer, "_summary", self._summary)

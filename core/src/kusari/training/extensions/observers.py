@@ -12,6 +12,7 @@ from kusari.autograd.variable import as_array
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array, to_host
 from kusari.link import Link
+from kusari.optimizers import Adam
 from kusari.serializer import AbstractSerializer
 from kusari.summary import DictSummary
 from kusari.training import stored
@@ -36,7 +37,12 @@ def observe_value(observation_key: str, target_func: Callable[[Any], Any]) -> Ca
 
 def observe_lr(optimizer_name: str = "main", observation_key: str = "lr") -> Callable[..., None]:
     """An extension that reports an optimizer's learning rate, by default once an epoch."""
-    return observe_value(observation_key, lambda t: t.updater.get_optimizer(optimizer_name).lr)
+
+    def learning_rate(trainer: Any) -> Any:
+        optimizer = trainer.updater.get_optimizer(optimizer_name)
+        return optimizer.alpha_t if isinstance(optimizer, Adam) else optimizer.lr
+
+    return observe_value(observation_key, learning_rate)
 
 
 class FailOnNonNumber(Extension):
@@ -80,7 +86,7 @@ class MicroAverage(Extension):
     def serialize(self, serializer: AbstractSerializer) -> None:
         self._numerator = stored.amount(serializer, "_numerator", self._numerator)
         self._denominator = stored.amount(serializer, "_denominator", self._denominator)
-        stored.serialize_part(serializer, "_trigger", self._trigger)
+        stored.optional_part(serializer, "_trigger", self._trigger)
 
 
 def _on_host(value: Any) -> Any:
@@ -174,5 +180,5 @@ class ParameterStatistics(Extension):
                 yield f"{key}/{i}" if len(result) > 1 else key, value
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        stored.serialize_part(serializer, "_trigger", self._trigger)
-        self._summary.serialize(serializer["_summary"])
+        stored.optional_part(serializer, "_trigger", self._trigger)
+        stored.optional_part(serializer, "_summary", self._summary)

@@ -213,7 +213,7 @@ class VariableStatisticsPlot(Extension):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         stored.keep_for_undo(serializer, self)
-        stored.serialize_part(serializer, "_trigger", self._trigger)
+        stored.optional_part(serializer, "_trigger", self._trigger)
         with contextlib.suppress(KeyError):  # Chainer saves neither
             self._stride = serializer("_stride", self._stride)
             self._samples = stored.document(serializer, "_samples", self._samples)
