@@ -116,6 +116,11 @@ SOURCES = {
     "computational_graph": ("kusari.computational_graph",),
     "configuration": ("kusari.configuration",),
     "dataset.convert": ("kusari.dataset.convert", "chainer._private"),
+    "dataset.tabular": ("kusari.dataset.tabular",),
+    "dataset.tabular.delegate_dataset": ("kusari.dataset.tabular",),
+    "dataset.tabular.from_data": ("kusari.dataset.tabular",),
+    "dataset.tabular.tabular_dataset": ("kusari.dataset.tabular",),
+    "datasets.image_dataset": ("kusari.datasets", "chainer._private"),
     "device_resident": ("kusari.device_resident",),
     "distribution": ("kusari.distribution", "kusari.distributions"),
     "function": ("kusari.autograd.function", "kusari.autograd.hooks", "kusari"),
@@ -161,4 +166,4 @@ SOURCES = {
 }
 
 #: Files that their package hides behind a function of the same name.
-HIDDEN = {"utils.experimental", "utils.nondeterministic"}
+HIDDEN = {"dataset.tabular.from_data", "utils.experimental", "utils.nondeterministic"}

@@ -12,6 +12,8 @@ __all__: list[str] = []
 
 #: Of ``serializers.hdf5``: whether HDF5 files can be read and written.
 _available = find_spec("h5py") is not None
+#: Of ``datasets.image_dataset``: whether images can be read.
+available = find_spec("PIL") is not None
 
 _call_converter, _concat_arrays = convert.call_converter, convert.stack
 _get_initializer = kusari.initializers.as_initializer

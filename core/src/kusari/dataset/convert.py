@@ -134,7 +134,8 @@ def _pad(arrays: list[HostArray], padding: Any) -> HostArray:
     dtype = numpy.result_type(*({each.dtype for each in arrays if each.size} or [arrays[0].dtype]))
     result = numpy.full((len(arrays), *longest), padding, dtype)
     for i, each in enumerate(arrays):
-        result[(i, *map(slice, each.shape))] = each
+        corner: Any = (i, *map(slice, each.shape))
+        result[corner] = each
     return result
 
 

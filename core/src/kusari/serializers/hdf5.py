@@ -46,7 +46,6 @@ class HDF5Serializer(Serializer):
     """Writes into an ``h5py.Group``; ``compression`` is a gzip level, or ``None``."""
 
     def __init__(self, group: Any, compression: int | None = 4) -> None:
-        _h5py()
         self.group, self.compression = group, compression
 
     def __getitem__(self, key: str) -> HDF5Serializer:

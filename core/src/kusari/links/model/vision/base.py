@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
 import numpy
 
-from kusari import functions, serializers
+from kusari import dataset, functions, serializers
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
 from kusari.configuration import using_config
@@ -27,10 +26,7 @@ def find_weights(network: str, pretrained_model: Any, stem: str) -> Path | None:
     if not pretrained_model:
         return None
     if pretrained_model == "auto":
-        root = os.environ.get("KUSARI_DATASET_ROOT") or os.environ.get("CHAINER_DATASET_ROOT")
-        path = Path(
-            root or "~/.chainer/dataset", "pfnet/chainer/models", f"{stem}.npz"
-        ).expanduser()
+        path = Path(dataset.get_dataset_root(), "pfnet/chainer/models", f"{stem}.npz")
         if not path.is_file():
             raise FileNotFoundError(
                 f"{network}: found no weights at {path}. Nothing is downloaded, and {NO_CAFFE}, "

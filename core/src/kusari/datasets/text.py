@@ -1,0 +1,91 @@
+"""Text files, line by line."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from kusari.dataset.dataset_mixin import DatasetMixin, position_in
+from kusari.datasets.files import Path, SharedFile, read_line
+
+PerFile = str | Sequence[str | None] | None
+
+
+def _for_each(name: str, option: PerFile, count: int) -> Sequence[str | None]:
+    if option is None or isinstance(option, str):
+        return [option] * count
+    if len(option) != count:
+        raise ValueError(f"TextDataset: got {len(option)} values of {name} for {count} files")
+    return option
+
+
+class TextDataset(DatasetMixin):
+    """Each example is a line with its line end, or for several files a tuple of a line of each.
+
+    Only the positions of the lines are kept in memory, so the files must not change.
+
+    Args:
+        paths: A file, or a list of files that have as many lines.
+        encoding: As for ``open``, but UTF-8 by default. A byte order mark is dropped.
+        errors: As for ``open``.
+        newline: As for ``open``. Each of these three may be a list with a value for each file.
+        filter_func: Gets a line of each file, and says whether to keep them.
+    """
+
+    def __init__(
+        self,
+        paths: Path | Sequence[Path],
+        encoding: PerFile = None,
+        errors: PerFile = None,
+        newline: PerFile = None,
+        filter_func: Callable[..., Any] | None = None,
+    ) -> None:
+        paths = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+        if not paths:
+            raise ValueError("TextDataset: expected one or more files")
+        options = {"encoding": encoding, "errors": errors, "newline": newline}
+        each = (_for_each(name, option, len(paths)) for name, option in options.items())
+        self._files = [
+            SharedFile(
+                functools.partial(open, encoding=code or "utf-8", errors=bad, newline=end), path
+            )
+            for path, code, bad, end in zip(paths, *each, strict=True)
+        ]
+        self._positions: list[list[int]] = [[] for _ in paths]
+        with ExitStack() as stack:
+            self._index([stack.enter_context(file.borrow()) for file in self._files], filter_func)
+
+    def _index(self, files: list[Any], keep: Callable[..., Any] | None) -> None:
+        for number in itertools.count(1):
+            starts = [file.tell() for file in files]
+            lines = [read_line(file, number) for file in files]
+            if not all(lines):
+                break
+            if keep is None or keep(*lines):
+                for positions, start in zip(self._positions, starts, strict=True):
+                    positions.append(start)
+        for file, line in zip(files, lines, strict=True):
+            if line:
+                short = files[lines.index("")].name
+                raise ValueError(f"TextDataset: {short!r} lacks the line {number} of {file.name!r}")
+
+    def __len__(self) -> int:
+        return len(self._positions[0])
+
+    def get_example(self, i: int) -> Any:
+        i, lines = position_in(self, i), []
+        for shared, positions in zip(self._files, self._positions, strict=True):
+            with shared.borrow() as file:
+                file.seek(positions[i])
+                line = file.readline()
+            lines.append(line if positions[i] else line.removeprefix("\ufeff"))
+        return tuple(lines) if len(lines) > 1 else lines[0]
+
+    def close(self) -> None:
+        """Close the files now, not when the dataset is collected."""
+        for file in self._files:
+            file.close()
