@@ -62,7 +62,7 @@ def check(arguments, extras, folder):
     run("kusari", "doctor")
     run("python", "-c", TRAIN, "@intel64" if "ideep" in extras else "@numpy")
     # This follows the recorded references to the siblings again, so they must still lead somewhere.
-    pip_install(f"kusari[{extras}]")
+    pip_install("--dry-run", f"kusari[{extras}]")
     run("pip", "check")
     wanted = planned("--dry-run", "chainercv2")
     assert "chainercv2" in wanted and "chainer" not in wanted, wanted

@@ -67,7 +67,7 @@ def test_keys_that_were_not_given_can_be_read():
         ({"use_cdua": True}, "no key 'use_cdua'"),
         ({"devcie": "@numpy"}, "no key 'devcie'"),
         ({"use_cuda": True, "use_cudn": "always"}, "no key 'use_cudn'"),
-        ({"use_ideep": True}, "use_ideep: expected 'always'"),
+        ({"use_ideep": "yes"}, "use_ideep: expected 'always'"),
         ({"train": "no"}, "config.train"),
         ({"use_chainerx": True}, "chainerx_device: expected a name"),
         ({"use_cuda": True, "device": "@numpy"}, "one choice of device"),
