@@ -96,7 +96,7 @@ class _Snapshot(Checkpointer):
         for _, name in reversed(find_snapshots(self.filename, trainer.out)):
             path = Path(trainer.out, name)
             try:
-                serializers.load_npz(path, self._subject(trainer))
+                serializers.load(path, self._subject(trainer))
             except serializers.FileFormatError as error:
                 warnings.warn(f"snapshot: passing over a damaged file: {error}", stacklevel=2)
                 damage = error
