@@ -25,3 +25,8 @@ def test_different_values_stop_a_run(other):
     results = f"dict(a=dict(values=[1.0]), b=dict(values=[{other}]))"
     done = python("-c", f"from benchmarks import sides; sides.expect_same('mlp', {results})")
     assert "mlp: the sides computed different values" in done.stderr
+
+
+def test_the_trainer_does_the_work_of_the_bare_step():
+    done = python("-m", "benchmarks.trainer", "--quick")
+    assert done.returncode == 0 and "Trainer" in done.stdout, done.stderr
