@@ -4,7 +4,7 @@ import numpy
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from ideep_support import agrees, arrays, seeded
+from ideep_support import agrees, arrays, own_kernels, seeded
 
 from kusari.extend import Window
 
@@ -83,7 +83,7 @@ def test_attention_weights(data, shape, causal):
 
 
 @seeded(80)
-@given(st.data(), st.lists(FEW, max_size=2), *[LENGTHS | st.sampled_from([0, 300])] * 3)
+@given(st.data(), st.lists(FEW, max_size=2), *[LENGTHS | st.sampled_from([0, 300, 601])] * 3)
 def test_matmul(data, batch, m, n, k):
     draw = data.draw
     a, b = draw(arrays(*thinned(draw, batch), m, k)), draw(arrays(*batch, k, n))
@@ -130,6 +130,7 @@ def test_convolution(data, geometry, batch, groups, channels, filters):
     W = draw(arrays(groups * filters, channels, *window.ksize))
     gy = draw(arrays(batch, groups * filters, *window.output_size(size)))
     agrees("convolution", x, W, draw(st.none() | arrays(groups * filters)), window, groups)
+    agrees("fixed_convolution", x, W, None, window, groups, {})
     agrees("convolution_grad_input", gy, W, x.shape, window, groups)
     agrees("convolution_grad_weight", x, gy, window, groups)
 
@@ -187,6 +188,59 @@ def test_lstm(data, rows, units):
     x = data.draw(arrays(rows, 4 * units))
     agrees("lstm", c_prev, x)
     agrees("lstm_grad", c_prev, x, c, data.draw(st.sampled_from([gc, None])), gh)
+
+
+@seeded(40)
+@given(
+    st.data(),
+    st.lists(LENGTHS | st.just(400), min_size=1, max_size=7),
+    *[LENGTHS] * 2,
+    st.sampled_from([("tanh", 1), ("relu", 1), ("gru", 3), ("lstm", 4)]),
+)
+def test_rnn(data, sizes, inputs, units, kind):
+    draw, (cell, gates), sizes = data.draw, kind, tuple(sorted(sizes, reverse=True))
+    x, gy = draw(arrays(sum(sizes), inputs)), draw(arrays(sum(sizes), units))
+    state, glast = (
+        tuple(draw(arrays(sizes[0], units)) for _ in range(1 + (cell == "lstm"))) for _ in range(2)
+    )
+    W, R = (draw(arrays(gates * units, n)) / n for n in (inputs, units))
+    weights = W, R, draw(arrays(gates * units)), draw(arrays(gates * units))
+    forward = "rnn", x, state, weights, sizes, cell
+    agrees(*forward)
+    y = own_kernels()["rnn"](*forward[1:])[0]
+    agrees("rnn_grad", x, state, weights, y, gy, glast, sizes, cell, forward=forward)
+
+
+@seeded(50)
+@given(st.data(), st.tuples(FEW, FEW), *[LENGTHS] * 4, st.booleans())
+def test_attention(data, heads, queries, keys, depth, width, causal):
+    draw = data.draw
+    q, k = draw(arrays(*heads, queries, depth)), draw(arrays(*heads, keys, depth))
+    v, gy = draw(arrays(*heads, keys, width)), draw(arrays(*heads, queries, width))
+    bias = draw(st.none() | arrays(*(1, 1, 1, 1, *thinned(draw, (*heads, queries, keys)))[-4:]))
+    if bias is not None and draw(st.booleans()):
+        bias = numpy.where(bias < 0, -numpy.inf, bias)
+    agrees("attention", q, k, v, bias, causal, 1 / depth)
+    agrees("attention_grad", q, k, v, bias, gy, gy, causal, 1 / depth, False)
+
+
+@seeded(30)
+@given(st.data(), shapes(), st.sampled_from([0, 0.25, 0.9]))
+def test_dropout(data, shape, ratio):
+    x = data.draw(arrays(*shape))
+    y, keep = own_kernels()["dropout"](x, ratio)
+    numpy.testing.assert_allclose(y, numpy.where(keep, x / (1 - ratio), 0), rtol=1e-6)
+    assert abs(keep.mean() - (1 - ratio)) <= 6 * (ratio * (1 - ratio) / keep.size) ** 0.5
+    agrees("apply_mask", data.draw(arrays(*shape)), keep, 1.5)
+
+
+@seeded(30)
+@given(st.data(), st.permutations([130, 17, 16]), st.lists(LENGTHS, max_size=3), FEW)
+def test_concat(data, shape, lengths, axis):
+    xs = [data.draw(arrays(*shape[: axis - 1], n, *shape[axis:])) for n in [*lengths, 130]]
+    agrees("concat", xs, axis - 1, optional=True)
+    full = own_kernels()["full"](tuple(shape), axis, numpy.dtype("f"))
+    numpy.testing.assert_array_equal(full, numpy.full(shape, axis, "f"), strict=True)
 
 
 @seeded(20)

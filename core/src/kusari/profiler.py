@@ -71,7 +71,7 @@ class Profile:
         """The table's rows, slowest first."""
         calls: list[_Call] = []
         stack: list[_Call] = []
-        for span in sorted(reversed(self.spans), key=lambda span: (span.start, -span.end)):
+        for span in sorted(self.spans, key=lambda span: (span.start, -span.end)):
             while stack and stack[-1].span.end < span.end:
                 stack.pop()
             if not stack or span.kind != "kernel":

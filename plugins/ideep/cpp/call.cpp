@@ -31,6 +31,26 @@ Tensor target_of(PyObject* object) {
     return view_of(Ref::borrow(object));
 }
 
+Tensor plain_array(PyObject* object) {
+    auto* const array = reinterpret_cast<PyArrayObject*>(object);
+    const bool plain = PyArray_CheckExact(object) && is_float32(object) &&
+                       PyArray_ISALIGNED(array) && PyArray_NDIM(array) <= kMaxAxes;
+    return plain ? view_of(Ref::borrow(object)) : Tensor{};
+}
+
+Tensor plain_operand(PyObject* object, float& storage) {
+    if (PyFloat_CheckExact(object)) {
+        storage = PyFloat_AS_DOUBLE(object);
+    } else if (PyLong_CheckExact(object)) {
+        int overflow;
+        storage = double(PyLong_AsLongLongAndOverflow(object, &overflow));
+        if (overflow) return {};
+    } else {
+        return plain_array(object);
+    }
+    return {{}, &storage, {}, {}, 1};
+}
+
 Ref items_of(PyObject* object) {
     if (PyTuple_Check(object)) return Ref::borrow(object);
     if (!PyList_Check(object)) throw Invalid{PyExc_TypeError, "a list or a tuple"};

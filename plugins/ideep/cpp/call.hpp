@@ -12,6 +12,10 @@ namespace ideep {
 Tensor input_of(PyObject* object);
 // An array to write in place, which is never a copy.
 Tensor target_of(PyObject* object);
+// Absent unless `object` is an aligned float32 array of no subclass.
+Tensor plain_array(PyObject* object);
+// The same, or a view of `storage` for a Python number.
+Tensor plain_operand(PyObject* object, float& storage);
 // A snapshot of a list or a tuple, as a tuple.
 Ref items_of(PyObject* object);
 Index integer_of(PyObject* object);

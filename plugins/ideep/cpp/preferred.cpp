@@ -93,6 +93,7 @@ bool normalize_grad(Norm norm, const Tensor& x, const float* gamma, const Tensor
     for (float& each : variance) each = 1 / (double(each) * each);
     backward->run({{DNNL_ARG_SRC, x.data},
                    {DNNL_ARG_SCALE, gamma},
+                   {DNNL_ARG_SHIFT, norm == Norm::kLayer ? gamma : nullptr},  // required, not read
                    {DNNL_ARG_MEAN, mean},
                    {DNNL_ARG_VARIANCE, variance.data()},
                    {DNNL_ARG_DIFF_DST, gy.data},

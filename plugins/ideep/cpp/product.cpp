@@ -7,10 +7,8 @@
 namespace ideep {
 namespace {
 
-// The own loop streams all of b for every six rows of a, so b has to fit the cache.
-constexpr Index kSmallOperand = 1 << 15;
-// Multiply-adds up to which a primitive's fixed cost outweighs its threads and its packing.
-constexpr Index kSmallProduct = 1 << 19;
+// Up to so many rows, or multiply-adds, a primitive's packing and fixed cost do not pay.
+constexpr Index kFewRows = 48, kSmallProduct = 1 << 20;
 constexpr Index kMultiplyAddsPerAddition = 16;
 
 // The matrices of an operand, numbered as those of the result are.
@@ -46,23 +44,24 @@ struct Problem {
     float* c;
 };
 
+Index cost_of(Index m, Index n, Index k) {
+    return Index(std::min(double(m + 4) * n * (k + 1) / kMultiplyAddsPerAddition, 1e15));
+}
+
 void multiply_by_loop(const Problem& p, const Stack& a, const Stack& b) {
-    const bool packs = b.column != 1;
-    const Index count = p.batch.product(), packed_size = (p.k * p.n + 15) / 16 * 16;
-    const Index cost = p.m * p.n * p.k / kMultiplyAddsPerAddition + 1;
-    const Index team = count * cost < kParallelWork ? 1 : thread_count();
-    const Scratch packed(packs ? team * packed_size * sizeof(float) : 0);
-    parallel_for(count, cost, [&](Index begin, Index end, int thread) {
-        for (Index i = begin; i < end; ++i) {
-            float* const c = p.c + i * p.m * p.n;
-            Product product{p.m, p.n, p.k, a[i], a.row, a.column, b[i], b.row, p.bias, c};
-            if (packs) {
-                float* const rows = packed.data() + thread * packed_size;
-                loops().gather(p.k, p.n, product.b, b.row, b.column, rows);
-                product.b = rows;
-                product.b_row = p.n;
-            }
-            loops().product(product);
+    const auto product = [&](Index i) {
+        const Matrix left{a[i], a.row, a.column}, right{b[i], b.row, b.column};
+        return Product{p.m, p.n, p.k, left, right, p.c + i * p.m * p.n, p.n, p.bias};
+    };
+    const Index count = p.batch.product();
+    if (count == 1 || count < 2 * thread_count()) {
+        for (Index i = 0; i < count; ++i) multiply(product(i));
+        return;
+    }
+    const Scratch workspace(thread_count() * kProductWorkspace * sizeof(float));
+    parallel_for(count, cost_of(p.m, p.n, p.k), [&](Index i, Index end, int thread) {
+        for (; i < end; ++i) {
+            loops().product(product(i), workspace.data() + thread * kProductWorkspace);
         }
     });
 }
@@ -108,6 +107,36 @@ Dims leading_axes(const Tensor& x) {
 
 }  // namespace
 
+void multiply(const Product& p) {
+    const Loops& simd = loops();
+    const Index cost = cost_of(p.m, p.n, p.k), team = cost < kParallelWork ? 1 : thread_count();
+    const Scratch workspace(team * kProductWorkspace * sizeof(float));
+    if (team == 1) {
+        const WithoutGil released(cost >= kParallelWork);
+        return simd.product(p, workspace.data());
+    }
+    // Each thread takes a rectangle of the result. Fetching a column of b costs as much as some
+    // rows' arithmetic on it, and a row of a as much as some columns'.
+    const auto share = [](Index length, Index parts, Index unit) {
+        return (length + parts * unit - 1) / (parts * unit) * unit;
+    };
+    Index height = 0, width = 0, across = 0;
+    for (Index down = 1; down <= team; ++down) {
+        const Index h = share(p.m, down, 6), w = share(p.n, team / down, simd.panel);
+        if (down == 1 || (h + 16) * (w + 4) < (height + 16) * (width + 4)) {
+            height = h, width = w, across = team / down;
+        }
+    }
+    parallel_for(team, cost, [&](Index part, Index end, int thread) {
+        for (; part < end; ++part) {
+            const Index i = part / across * height, j = part % across * width;
+            if (i >= p.m || j >= p.n) continue;
+            simd.product(p.rows(i, std::min(height, p.m - i)).columns(j, std::min(width, p.n - j)),
+                         workspace.data() + thread * kProductWorkspace);
+        }
+    });
+}
+
 Tensor transposed(Tensor x) {
     std::swap(x.shape[x.ndim() - 2], x.shape.back());
     std::swap(x.strides[x.ndim() - 2], x.strides.back());
@@ -135,8 +164,8 @@ Tensor multiply(Tensor a, Tensor b, const float* bias, bool always) {
         b.strides = {b.strides[b.ndim() - 2], b.strides.back()};
         b.shape = {p.k, p.n};
     }
-    const bool small = p.k * p.n <= kSmallOperand && (p.m * p.n * p.k <= kSmallProduct ||
-                                                      p.batch.product() >= 2 * thread_count());
+    const bool small = p.m <= kFewRows || double(p.m) * p.n * p.k <= kSmallProduct ||
+                       p.batch.product() >= 2 * thread_count();
     if (!p.k || (small && !always)) {
         multiply_by_loop(p, {a, p.batch}, {b, p.batch});
     } else {

@@ -6,8 +6,11 @@
 namespace ideep {
 
 // a @ b + bias, C-contiguous. The leading axes broadcast; `bias` is a contiguous row or null.
-// Unless `always`, small matrices do without a primitive.
+// Unless `always`, small and flat matrices do without a primitive.
 Tensor multiply(Tensor a, Tensor b, const float* bias, bool always);
+
+// By the plugin's own loops, on all threads. It needs no primitive for each shape.
+void multiply(const Product&);
 
 // A view with the last two axes exchanged.
 Tensor transposed(Tensor x);

@@ -47,7 +47,7 @@ public:
         for (int i = 0; i < position.size(); ++i) corner += position[i] * strides_[i];
         if (strides_[0] == 1 && (rows == 1 || strides_[1] == columns)) return corner;
         if (corner != held_ || rows * columns > held_size_) {  // a broadcast tile is gathered once
-            loops().gather(rows, columns, corner, strides_[1], strides_[0], buffer_);
+            loops().gather(rows, columns, {corner, strides_[1], strides_[0]}, buffer_, columns);
             held_ = corner;
             held_size_ = rows * columns;
         }

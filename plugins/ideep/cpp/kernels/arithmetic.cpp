@@ -4,28 +4,6 @@
 namespace ideep {
 namespace {
 
-// Absent unless `object` is an aligned float32 array of no subclass.
-Tensor plain_array(PyObject* object) {
-    auto* const array = reinterpret_cast<PyArrayObject*>(object);
-    const bool plain = PyArray_CheckExact(object) && is_float32(object) &&
-                       PyArray_ISALIGNED(array) && PyArray_NDIM(array) <= kMaxAxes;
-    return plain ? view_of(Ref::borrow(object)) : Tensor{};
-}
-
-// The same, or a view of `storage` for a Python number.
-Tensor operand(PyObject* object, float& storage) {
-    if (PyFloat_CheckExact(object)) {
-        storage = PyFloat_AS_DOUBLE(object);
-    } else if (PyLong_CheckExact(object)) {
-        int overflow;
-        storage = double(PyLong_AsLongLongAndOverflow(object, &overflow));
-        if (overflow) return {};
-    } else {
-        return plain_array(object);
-    }
-    return {{}, &storage, {}, {}, 1};
-}
-
 template <MapLoop Loops::* Loop>
 Ref unary(const Call& call) {
     const Tensor x = plain_array(call[0]);
@@ -39,9 +17,9 @@ Ref unary(const Call& call) {
 template <MapLoop Loops::* Loop>
 Ref binary(const Call& call) {
     float numbers[2];
-    const Tensor a = operand(call[0], numbers[0]);
+    const Tensor a = plain_operand(call[0], numbers[0]);
     if (!a) return hand_over();
-    const Tensor b = operand(call[1], numbers[1]);
+    const Tensor b = plain_operand(call[1], numbers[1]);
     Dims shape;
     if (!b || !(a.owner.get() || b.owner.get()) || !broadcast(a.shape, b.shape, shape)) {
         return hand_over();

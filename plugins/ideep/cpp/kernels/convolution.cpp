@@ -91,7 +91,41 @@ auto after_forward(Describe describe) {
     };
 }
 
-Ref convolution(const Call& call) {
+// Filters as the primitive that they were packed for wants them.
+struct Packed {
+    explicit Packed(SharedPrimitive user) : user(user), values(user->bytes(DNNL_ARG_WEIGHTS)) {}
+    const SharedPrimitive user;
+    const Scratch values;
+};
+
+constexpr const char* kMemoKey = "ideep filters";
+
+const Packed& packed_in(const Ref& capsule) {
+    return *static_cast<Packed*>(PyCapsule_GetPointer(capsule.get(), kMemoKey));
+}
+
+// A capsule of Packed: the one in `memo` if it suits, else a new one, which takes its place.
+Ref packed_filters(Convolution& plan, const SharedPrimitive& user, const Tensor& W,
+                   PyObject* memo) {
+    PyObject* const known = memo ? PyDict_GetItemString(memo, kMemoKey) : nullptr;
+    if (PyCapsule_IsValid(known, kMemoKey)) {
+        const Ref capsule = Ref::borrow(known);
+        if (dnnl_memory_desc_equal(packed_in(capsule).user->layout(DNNL_ARG_WEIGHTS),
+                                   user->layout(DNNL_ARG_WEIGHTS))) {
+            return capsule;
+        }
+    }
+    auto packed = std::make_unique<Packed>(user);
+    plan.repack(*user, DNNL_ARG_WEIGHTS, dense(W).data, packed->values.data());
+    const Ref capsule = Ref::steal(PyCapsule_New(packed.get(), kMemoKey, [](PyObject* self) {
+        delete static_cast<Packed*>(PyCapsule_GetPointer(self, kMemoKey));
+    }));
+    packed.release();
+    if (memo && PyDict_SetItemString(memo, kMemoKey, capsule.get())) throw PythonError{};
+    return capsule;
+}
+
+Ref convolve(const Call& call, PyObject* memo) {
     const Tensor x = call.input(0), W = call.input(1);
     Convolution plan = with_filters({call[3], x.shape}, W, call.integer(4));
     const Tensor b = call.optional_vector(2, W.shape[0]);
@@ -103,14 +137,20 @@ Ref convolution(const Call& call) {
                       return describe_forward(descriptor, dnnl_forward_training, src, filter,
                                               b ? +bias : nullptr, rest...);
                   });
-    const Scratch packed(forward->bytes(DNNL_ARG_WEIGHTS));
-    plan.repack(*forward, DNNL_ARG_WEIGHTS, dense(W).data, packed.data());
+    const Ref packed = packed_filters(plan, forward, W, memo);
     Tensor y = empty_image(plan.output);
     forward->run({{DNNL_ARG_SRC, dense_image(x).data},
-                  {DNNL_ARG_WEIGHTS, packed.data()},
+                  {DNNL_ARG_WEIGHTS, packed_in(packed).values.data()},
                   {DNNL_ARG_BIAS, b.data},
                   {DNNL_ARG_DST, y.data}});
     return y.owner;
+}
+
+Ref convolution(const Call& call) { return convolve(call, nullptr); }
+
+Ref fixed_convolution(const Call& call) {
+    if (!PyDict_CheckExact(call[5])) throw Invalid{PyExc_TypeError, "a dict as the memo"};
+    return convolve(call, call[5]);
 }
 
 Ref convolution_grad_input(const Call& call) {
@@ -156,6 +196,7 @@ Ref convolution_grad_weight(const Call& call) {
 
 const Registration registration{
     {"convolution", 5, convolution},
+    {"fixed_convolution", 6, fixed_convolution},
     {"convolution_grad_input", 5, convolution_grad_input},
     {"convolution_grad_weight", 4, convolution_grad_weight},
 };

@@ -70,7 +70,7 @@ Ref embedding(const Call& call) {
     const Tensor y = empty({Index(ids.size()), n});
     parallel_each(n ? ids.size() : 0, n, [&](Index i) {
         if (ids[i] == kIgnored) return void(std::fill_n(y.data + i * n, n, 0.f));
-        loops().gather(1, n, W.data + ids[i] * W.strides[0], 0, W.strides[1], y.data + i * n);
+        loops().gather(1, n, {W.data + ids[i] * W.strides[0], 0, W.strides[1]}, y.data + i * n, 0);
     });
     return y.owner;
 }

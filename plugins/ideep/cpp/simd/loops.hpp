@@ -2,25 +2,12 @@
 // Python, start no threads and trust their arguments.
 #pragma once
 
-#include <cstdint>
+#include "simd/product.hpp"
 
 namespace ideep {
 
-using Index = std::int64_t;
-
 // y[i] = f(a[i], b[i], parameter). A loop of one operand ignores b; y may be a itself.
 using MapLoop = void (*)(Index n, const float* a, const float* b, float* y, float parameter);
-
-// c = a @ b + bias. The rows of b and c are contiguous, and so is c as a whole.
-struct Product {
-    Index m, n, k;
-    const float* a;
-    Index a_row, a_column;
-    const float* b;
-    Index b_row;
-    const float* bias;
-    float* c;
-};
 
 // The part of a pooling window that lies inside a channels-last image.
 struct Patch {
@@ -40,6 +27,28 @@ struct AdamRates {
     float step_size, rate1, rate2, eps, decay;
 };
 
+// One step of one sequence. `gates` has the affine map of the input, which but for a GRU includes
+// `lateral`, that of the previous output. The step leaves the gates' activations there.
+struct CellStep {
+    Index units;
+    float* gates;
+    const float* lateral;
+    const float* previous;  // c for an LSTM, else h
+    float* h;
+    float* saved;  // c for an LSTM; for a GRU the candidate's part of `lateral`
+};
+
+// `h` and `c` come from the next step. An LSTM updates c, and a GRU leaves its direct part in h.
+struct CellGradients {
+    const float* y;
+    float *h, *c, *gates, *lateral;
+};
+
+struct CellLoops {
+    void (*forward)(CellStep);
+    void (*backward)(CellStep, CellGradients);
+};
+
 struct Loops {
     const char* name;
 
@@ -47,9 +56,15 @@ struct Loops {
     MapLoop relu, relu_grad, leaky_relu, leaky_relu_grad, elu, elu_grad, tanh, tanh_grad;
     MapLoop sigmoid, sigmoid_grad, silu, silu_grad, gelu, gelu_grad, gelu_tanh, gelu_tanh_grad;
 
-    // Copy a strided matrix into a contiguous one.
-    void (*gather)(Index rows, Index columns, const float* x, Index row, Index column, float* y);
-    void (*product)(const Product&);
+    // Copy a strided matrix into one with contiguous rows.
+    void (*gather)(Index rows, Index columns, Matrix x, float* y, Index y_row);
+    void (*product)(const Product&, float* workspace);
+    Index panel;  // a product is quickest with a multiple of so many columns
+
+    // keep[i] is false with the probability threshold / 2 ** 32, by a hash of key and first + i.
+    void (*draw_mask)(Index n, std::uint64_t key, std::uint32_t first, std::uint32_t threshold,
+                      std::uint8_t* keep);
+    void (*apply_mask)(Index n, const float* x, const std::uint8_t* keep, float scale, float* y);
 
     double (*sum)(Index n, const float* x);
     // These three add to their totals: of x; of x and x * x; of g and g * (x - mean).
@@ -73,8 +88,7 @@ struct Loops {
 
     void (*softmax)(Index n, const float* x, float* y);
     void (*log_softmax)(Index n, const float* x, float* y);
-    void (*softmax_grad)(Index n, const float* y, const float* g, float* gx);
-    void (*log_softmax_grad)(Index n, const float* y, const float* g, float* gx);
+    MapLoop softmax_grad, log_softmax_grad;  // of y and g, times the parameter
     // `normalizer` is the row's maximum, then the logarithm of the sum of exp(x - maximum).
     void (*log_normalizer)(Index n, const float* x, float* normalizer);
     void (*scaled_softmax)(Index n, const float* x, const float* normalizer, float scale, float* y);
@@ -89,6 +103,8 @@ struct Loops {
     void (*lstm)(Index units, const float* c_prev, const float* x, float* c, float* h);
     void (*lstm_grad)(Index units, const float* c_prev, const float* x, const float* c,
                       const float* gc, const float* gh, float* gc_prev, float* gx);
+
+    CellLoops tanh_cell, relu_cell, lstm_cell, gru_cell;
 
     void (*add_scaled)(Index n, float* target, const float* source, float scale);
     void (*momentum)(Index n, float* p, const float* g, float* v, float lr, float momentum);

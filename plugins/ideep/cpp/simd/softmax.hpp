@@ -45,18 +45,18 @@ void scaled_softmax(Index n, const float* x, const float* normalizer, float scal
     });
 }
 
-void softmax_grad(Index n, const float* y, const float* g, float* gx) {
+void softmax_grad(Index n, const float* y, const float* g, float* gx, float scale) {
     const float mean =
         total(n, [&](Index i, auto lanes) { return lanes.load(y + i) * lanes.load(g + i); });
     sweep(n, [&](Index i, auto lanes) {
-        lanes.store(gx + i, lanes.load(y + i) * (lanes.load(g + i) - mean));
+        lanes.store(gx + i, lanes.load(y + i) * (lanes.load(g + i) - mean) * scale);
     });
 }
 
-void log_softmax_grad(Index n, const float* y, const float* g, float* gx) {
+void log_softmax_grad(Index n, const float* y, const float* g, float* gx, float scale) {
     const float all = total(n, [&](Index i, auto lanes) { return lanes.load(g + i); });
     sweep(n, [&](Index i, auto lanes) {
-        lanes.store(gx + i, lanes.load(g + i) - exp(lanes.load(y + i)) * all);
+        lanes.store(gx + i, (lanes.load(g + i) - exp(lanes.load(y + i)) * all) * scale);
     });
 }
 

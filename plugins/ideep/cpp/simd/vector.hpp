@@ -10,8 +10,6 @@
 
 #include "simd/loops.hpp"
 
-#define INLINE inline __attribute__((always_inline))
-
 namespace ideep {
 namespace {
 
@@ -64,18 +62,44 @@ INLINE Vec square_root(Vec v) {
 #endif
 }
 
+// Keeps the compiler from loading the value again for each of its uses.
+INLINE Vec in_register(Vec v) {
+#ifdef __AVX2__
+    asm("" : "+v"(v));
+#endif
+    return v;
+}
+
 // Where either is NaN, the result is b.
 INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
 
+using Quad = float __attribute__((vector_size(16)));
+
+// Combine a vector's groups of four lanes.
+template <class Combine>
+INLINE Quad fold(Vec v, Combine combine) {
+    Quad result{v[0], v[1], v[2], v[3]};
+#pragma GCC unroll 4
+    for (int i = 4; i < kLanes; i += 4) {
+        result = combine(result, Quad{v[i], v[i + 1], v[i + 2], v[i + 3]});
+    }
+    return result;
+}
+
+INLINE Quad fold(Vec v) {
+    return fold(v, [](Quad a, Quad b) { return a + b; });
+}
+
 INLINE float lane_sum(Vec v) {
-    for (int n = kLanes; n > 1; n /= 2) v = evens(v, v) + odds(v, v);
-    return v[0];
+    const Quad q = fold(v);
+    return (q[0] + q[2]) + (q[1] + q[3]);
 }
 
 INLINE float lane_max(Vec v) {
-    for (int n = kLanes; n > 1; n /= 2) v = larger(evens(v, v), odds(v, v));
-    return v[0];
+    const auto max = [](auto a, auto b) { return a > b ? a : b; };
+    const Quad q = fold(v, max);
+    return max(max(q[0], q[2]), max(q[1], q[3]));
 }
 
 // Access to all lanes of a vector in memory.
@@ -96,7 +120,13 @@ struct Part {
     INLINE void store(float* p, Vec v) const { _mm512_mask_storeu_ps(p, (1u << count) - 1, v); }
 #elif defined(__AVX2__)
     INLINE Vec load(const float* p) const { return _mm256_maskload_ps(p, (__m256i)mask()); }
-    INLINE void store(float* p, Vec v) const { _mm256_maskstore_ps(p, (__m256i)mask(), v); }
+    INLINE void store(float* p, Vec v) const {  // AMD's masked store is slower than this
+        if (count == 8) return _mm256_storeu_ps(p, v);
+        __m128 rest = _mm256_castps256_ps128(v);
+        if (count & 4) _mm_storeu_ps(p, rest), rest = _mm256_extractf128_ps(v, 1), p += 4;
+        if (count & 2) _mm_storeu_si64(p, (__m128i)rest), rest = _mm_movehl_ps(rest, rest), p += 2;
+        if (count & 1) _mm_store_ss(p, rest);
+    }
 #else
     INLINE Vec load(const float* p) const {
         Vec v{};

@@ -1,0 +1,144 @@
+"""Threads, forks, memory and instruction sets, each in a process of its own."""
+
+import os
+import platform
+from pathlib import Path
+
+import pytest
+from ideep_support import run_python
+
+WORK = """
+    import kusari.links as L
+    rnn, conv = L.NStepLSTM(1, 48, 48, 0), L.Convolution2D(16, 16, 3)
+    def work(n):
+        x = numpy.sin(numpy.arange(n * 16 * 400, dtype="f")).reshape(n, 16, 20, 20)
+        with kusari.no_backprop_mode():
+            h = F.relu(conv(x)).array.reshape(-1, 48)
+            h = F.matmul(h, h, transb=True).array[:, :48] / 48
+            return rnn(None, None, numpy.split(h, 27))[0].array
+"""
+
+
+def test_several_python_threads():
+    run_python(
+        WORK
+        + """
+    from concurrent.futures import ThreadPoolExecutor
+    expected = {n: work(n) for n in range(1, 5)}
+    def agrees(i):
+        if i % 7 == 0:
+            kusari_ideep.release_memory()
+            conv.W.array
+        return (work(i % 4 + 1) == expected[i % 4 + 1]).all()
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(agrees, range(60)))
+    """,
+        OMP_NUM_THREADS="2",
+    )
+
+
+def test_exit_while_a_daemon_thread_computes():
+    run_python(
+        WORK
+        + """
+    import threading
+    started = threading.Event()
+    def forever():
+        while True:
+            work(4)
+            started.set()
+    threading.Thread(target=forever, daemon=True).start()
+    started.wait()
+    """
+    )
+
+
+def test_a_forked_child_and_its_parent_go_on():
+    run_python(
+        WORK
+        + """
+    import os, signal
+    expected = work(4)
+    for _ in range(2):
+        if not (child := os.fork()):
+            signal.alarm(100)
+            os._exit(int((work(4) != expected).any()))
+        assert os.waitpid(child, 0)[1] == 0
+        assert (work(4) == expected).all()
+    """,
+        OMP_NUM_THREADS="2",
+    )
+
+
+def test_the_pool_is_reused_and_bounded():
+    run_python("""
+    x = ones(1 << 18)
+    address = F.relu(x).array.ctypes.data
+    assert F.relu(x).array.ctypes.data == address
+    kusari_ideep.set_pool_limit(3 << 20)
+    held = [F.relu(x[:-n * 999]) for n in range(1, 60)]
+    assert kusari_ideep.usage().live_bytes > 40 << 20
+    del held
+    usage = kusari_ideep.usage()
+    assert usage.live_bytes == 0 and 0 < usage.idle_bytes <= 3 << 20
+    kusari_ideep.release_memory()
+    assert kusari_ideep.usage().idle_bytes == 0
+    """)
+
+
+def test_the_cache_of_primitives_is_bounded():
+    run_python(
+        """
+    limit = kusari_ideep.usage().primitive_limit
+    for n in range(1, limit + 50):
+        assert (F.sigmoid(0 * ones(n)).array == 0.5).all()
+    assert kusari_ideep.usage().primitives == limit
+    """,
+        KUSARI_USE_IDEEP="always",
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
+def test_thread_counts():
+    count = """
+    import os, threading
+    def workers():
+        before = len(os.listdir("/proc/self/task"))
+        F.relu(ones(1 << 20))
+        print(len(os.listdir("/proc/self/task")) - before + 1, kusari.get_num_threads())
+    """
+    settings = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "3"}
+    assert run_python(count + "workers()", **settings).split() == ["3", "3"]
+    chosen = count + "kusari.set_num_threads(4); threading.Thread(target=workers).start()"
+    assert run_python(chosen, **settings).split() == ["4", "4"]
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert run_python(count + "workers()", OMP_NUM_THREADS=None).split() == ["1", "1"]
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 instruction sets")
+@pytest.mark.parametrize(
+    ("cap", "loops", "flag"),
+    [
+        ("SSE41", "baseline", "sse4_1"),
+        ("AVX2", "avx2", "avx2"),
+        ("AVX512_CORE", "avx512", "avx512vl"),
+    ],
+)
+def test_a_capped_instruction_set_conforms(cap, loops, flag):
+    if flag not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip(f"this processor lacks {flag}")
+    run_python(
+        f"""
+    from kusari.testing.conformance import runner
+    assert kusari_ideep.compiled.instruction_set() == {loops!r}
+    runner.DTYPES = [numpy.dtype("f")]
+    device = kusari.get_device("@intel64")
+    for name in device.kernel_table().kernels:
+        assert not (failures := runner.check_kernel(device, name).failures), failures
+    """,
+        ONEDNN_MAX_CPU_ISA=cap,
+    )
