@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[2]
 PROJECTS = ("core", "plugins/native", "plugins/cuda", "compat")
 WORKERS = min(os.cpu_count() or 1, 12)  # most of their time goes to CuPy's compiler
 TESTS = ("tests", "plugins/cuda/tests/test_on_gpu.py")
+PRECONDITION = "import kusari, kusari_cuda.dnn as d; kusari.get_device('@cupy'); d.library.load()"
 STEPS = {
     "doctor": ["-m", "kusari", "doctor"],
     "tests": ["-m", "pytest", "-q", f"-n{WORKERS}", "-k", "cupy or on_gpu or cuda_gpu", *TESTS],
@@ -55,7 +56,7 @@ def main() -> int:
             return subprocess.call([sys.executable, *arguments], cwd=ROOT, env=environment)
 
         steps = parser.parse_args().only or STEPS
-        if run("-c", "import kusari_cuda.dnn as d, kusari; kusari.get_device(0); d.library.load()"):
+        if run("-c", PRECONDITION):
             return 1  # or the tests would be skipped, or pass without cuDNN
         for name in steps:
             start = time.monotonic()

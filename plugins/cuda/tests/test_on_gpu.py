@@ -16,10 +16,18 @@ from kusari.testing import BackendConfig
 from kusari.testing.conformance import check_kernel
 from kusari_cuda import hooks
 
-CUDNN_KERNELS = (
-    "convolution convolution_grad_input convolution_grad_weight batch_norm batch_norm_grad "
-    "fixed_batch_norm rnn rnn_grad attention attention_grad"
-).split()
+CUDNN_KERNELS = [
+    "convolution",
+    "convolution_grad_input",
+    "convolution_grad_weight",
+    "batch_norm",
+    "batch_norm_grad",
+    "fixed_batch_norm",
+    "rnn",
+    "rnn_grad",
+    "attention",
+    "attention_grad",
+]
 WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
 #: Holds up its stream until the host sets a flag, or for 20 seconds.
 GATE = """
@@ -189,7 +197,7 @@ def test_arrays_move_between_gpus_and_do_not_mix():
     F.sum(y).backward()
     assert (y.array.device.id, x.grad.device.id) == (1, 0)
     assert_close(x.grad, 1 - numpy.tanh(normal(3)) ** 2)
-    with pytest.raises(TypeError, match="@cupy:0.*@cupy:1"):
+    with pytest.raises(TypeError, match=r"@cupy:0.*@cupy:1"):
         x + y
 
 
