@@ -105,7 +105,11 @@ class Optimizer:
                 self._ever_overflowed = serializer("ever_overflowed", self._ever_overflowed)
         for path, param in self.target.namedparams():
             if param.update_rule is not None:
-                param.update_rule.serialize(serializer[path])
+                try:
+                    param.update_rule.serialize(serializer[path])
+                except KeyError:  # a layer that was never called counts steps, but has no state
+                    if param.array is not None or not param.update_rule.t:
+                        raise
                 if isinstance(serializer, Deserializer):
                     param.update_rule._check_state(param, path)
 
