@@ -24,7 +24,7 @@ IDEEP_SOURCES := $(shell find plugins/ideep -name build -prune -o -type f \
 	-o -name pyproject.toml \) -print)
 IDEEP_LOG := $(VENV)/ideep-build.log
 IDEEP_FAILED := $(VENV)/.ideep-failed
-WITH_MLX := PYTHONPATH=$(VENV)/mlx
+WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 
 .PHONY: test lint reference demo bench dist check-plugins check-install ideep clean
 

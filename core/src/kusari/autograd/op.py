@@ -62,7 +62,11 @@ class Op(FunctionNode):
             if x._requires_grad:
                 requires_grad = True
             arrays.append(x._array)
-        array = self.run(mode.kernels.get(device) or kernels_of(device), *arrays)
+        k = mode.kernels.get(device) or kernels_of(device)
+        if (count := len(arrays)) == 2:  # CPython inlines a call unless it unpacks arguments
+            array = self.run(k, arrays[0], arrays[1])
+        else:
+            array = self.run(k, arrays[0]) if count == 1 else self.run(k, *arrays)
         if type(array) is tuple:
             (array,) = array
 
@@ -143,7 +147,7 @@ class Op(FunctionNode):
         self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
     ) -> Sequence[Any]:
         self.needs_grad = needed
-        gxs = self.vjp(k, *gys)
+        gxs = self.vjp(k, gys[0]) if len(gys) == 1 else self.vjp(k, *gys)
         if type(gxs) is not tuple:
             gxs = (gxs,)
         if self._broadcasts:

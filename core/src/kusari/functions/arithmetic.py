@@ -309,7 +309,7 @@ def _operator(
             a = like_variable(b, a, both.symbol)
             if isinstance(a, (int, float)):
                 return number_first(a)(b) if number_first else both()(*as_operands(name, a, b))
-        return both()(a, b)
+        return both().__call__(a, b)  # spelled out, it is a call that CPython inlines
 
     setattr(late, name, graph_kernel(name)(apply))
 
