@@ -155,6 +155,15 @@ def test_copies_go_on_from_the_same_place(make):
     assert take(iterator, 6) == take(copies[0], 6) == take(copies[1], 6)
 
 
+def test_a_forked_child_does_not_take_its_parents_batches():
+    iterator = MultiprocessIterator(range(9), 2, shuffle=False, n_processes=1)
+    next(iterator)
+    child = multiprocessing.Process(target=lambda: sys.exit(sum(next(iterator))))
+    child.start()
+    child.join()
+    assert child.exitcode == 5 and next(iterator) == [2, 3]
+
+
 def test_a_position_in_another_dataset_is_refused():
     longer = SerialIterator(range(9), 7, shuffle=False)
     next(longer)

@@ -65,9 +65,6 @@ def cached_download(url: str, *, checksum: str | None = None) -> str:
                 raise OSError(f"expected the checksum {checksum}, got {actual}")
     except (OSError, http.client.HTTPException) as error:
         message = f"could not download {url}: {error}. If you have the file, put it at {path}"
-        if isinstance(error, OSError) and hasattr(error, "code"):  # callers look at an HTTP status
-            error.add_note(message)
-            raise
         raise OSError(message) from error
     return path
 

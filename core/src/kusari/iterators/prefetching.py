@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -55,6 +56,8 @@ class PrefetchingIterator(IndexIterator):
     _has_workers = True
     _pool: Pool | None = None
     _ahead: deque[_Batch]
+    _served: Any
+    _owner: int
     n_prefetch = 1
 
     def _start_pool(self) -> Pool:
@@ -65,7 +68,8 @@ class PrefetchingIterator(IndexIterator):
         if self._pool is not None:
             head = self._ahead[0] if self._ahead else None
             moved = head is not None and head.before is not self._cursor  # by a reset or a load
-            if moved or (head and head.settings != settings) or self._served is not self.dataset:
+            changed = (head and head.settings != settings) or self._served is not self.dataset
+            if moved or changed or self._owner != os.getpid():  # a fork needs workers of its own
                 self._stop_pool()
         try:
             self._submit_ahead(settings)
@@ -95,7 +99,7 @@ class PrefetchingIterator(IndexIterator):
             if (plan := self._plan(cursor)) is None:
                 return
             if self._pool is None:
-                self._ahead, self._served = deque(), self.dataset
+                self._ahead, self._served, self._owner = deque(), self.dataset, os.getpid()
                 self._pool = self._start_pool()
             indices, after = plan
             count = cursor.epoch * self._epoch_size + cursor.position

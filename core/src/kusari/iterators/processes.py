@@ -60,7 +60,7 @@ def _listen(pipe: Any, tasks: queue.SimpleQueue[Any], parent: int) -> None:
 def _work(dataset: Any, pipe: Any, parents_end: Any, block_size: int) -> None:
     parents_end.close()
     for name in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the parent decides
-        signal.signal(name, signal.SIG_IGN)
+        signal.signal(name, lambda *_: None)  # SIG_IGN would pass on to a dataset's subprocesses
     tasks: queue.SimpleQueue[tuple[Task, list[int]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(pipe, tasks, os.getppid()), daemon=True).start()
     sender = Sender(pipe, block_size)
@@ -76,6 +76,7 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, block_size: int) -> None:
                     pipe.send(_Failure.of(explain(error, index)))
                     break
             else:
+                print(end="", flush=True)  # what the dataset printed, before it is killed
                 sender.send()
 
 
