@@ -2,7 +2,9 @@
 // threads are fibers that take turns from one barrier to the next. This checks arithmetic and
 // indexing, but says nothing of races or of speed.
 
+#undef _FORTIFY_SOURCE  // it forbids jumps between stacks
 #include <math.h>
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <cstring>
@@ -24,27 +26,35 @@ static Dim gridDim, blockDim, blockIdx, threadIdx;
 namespace emulator {
 
 constexpr size_t STACK = 1 << 15, MOST_THREADS = 1024;
-static ucontext_t scheduler, fibers[MOST_THREADS];
+static jmp_buf scheduler, fibers[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK];
-static bool finished[MOST_THREADS], has_barriers;
+static bool started[MOST_THREADS], finished[MOST_THREADS], has_barriers;
 static std::function<void()> body;
 
 inline unsigned own() { return threadIdx.y * blockDim.x + threadIdx.x; }
 
+// Contexts only start the fibers. Switching them would cost a system call each time.
+inline void pause() {
+  if (!_setjmp(fibers[own()])) _longjmp(scheduler, 1);
+}
+
+inline void resume(unsigned t) {
+  if (_setjmp(scheduler)) return;
+  if (std::exchange(started[t], true)) _longjmp(fibers[t], 1);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {stacks[t], 0, STACK};
+  makecontext(&context, [] { for (;; pause()) body(), finished[own()] = true; }, 0);
+  setcontext(&context);
+}
+
 inline void run_block() {
-  const unsigned threads = blockDim.x * blockDim.y;
-  for (unsigned t = 0; has_barriers && t < threads; ++t) {
-    getcontext(&fibers[t]);
-    fibers[t].uc_stack = {stacks[t], 0, STACK};
-    fibers[t].uc_link = &scheduler;
-    makecontext(&fibers[t], [] { body(), finished[own()] = true; }, 0);
-    finished[t] = false;
-  }
+  std::memset(finished, 0, sizeof finished);
   for (bool running = true; std::exchange(running, false);)
-    for (unsigned t = 0; t < threads; ++t) {
+    for (unsigned t = 0; t < blockDim.x * blockDim.y; ++t) {
       threadIdx = {t % blockDim.x, t / blockDim.x};
       if (!has_barriers) body();
-      else if (!finished[t]) swapcontext(&scheduler, &fibers[t]), running = true;
+      else if (!finished[t]) resume(t), running = true;
     }
 }
 
@@ -81,7 +91,7 @@ auto positions(void (*)(P...)) {
     return emulator::launch(kernel, dims, args, count, emulator::positions(kernel));            \
   }
 
-inline void __syncthreads() { swapcontext(&emulator::fibers[emulator::own()], &emulator::scheduler); }
+inline void __syncthreads() { emulator::pause(); }
 
 template <class V>
 V __shfl_xor_sync(unsigned, V value, int distance) {
@@ -97,6 +107,12 @@ template <class V>
 void atomicAdd(V* target, V value) {
   *target += value;
 }
+
+inline unsigned atomicInc(unsigned* target, unsigned most) {
+  return std::exchange(*target, *target < most ? *target + 1 : 0);
+}
+
+inline void __threadfence() {}
 
 inline float __int_as_float(int bits) {
   float value;

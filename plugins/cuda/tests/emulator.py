@@ -18,7 +18,7 @@ from kusari_cuda.options import Options
 HEADER = Path(__file__).with_name("emulator.hpp")
 OPTIONS = Options("never", "auto", False, False, False, 0)
 # A misaligned vector access is fatal on a GPU, so it is here too.
-FLAGS = "-std=c++17 -O1 -shared -fPIC -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+FLAGS = "-std=c++17 -Og -shared -fPIC -fsanitize=alignment -fsanitize-undefined-trap-on-error"
 
 
 class Argument(ctypes.Structure):
@@ -27,7 +27,7 @@ class Argument(ctypes.Structure):
 
 def _as_cupy_passes(value):
     if isinstance(value, numpy.ndarray):
-        data = (value if value.dtype.names else numpy.uint64(value.ctypes.data)).tobytes()
+        data = (value if value.dtype.kind == "V" else numpy.uint64(value.ctypes.data)).tobytes()
     else:
         assert value is None or type(value) in (int, float), type(value)
         data = numpy.array(0 if value is None else value).tobytes()
@@ -40,7 +40,6 @@ class HostLauncher(Launcher):
     def __init__(self, folder):
         super().__init__()
         self.index_report = IndexReport(numpy.zeros(5, numpy.int64), lambda: None)
-        self.launched = set()
         self._library = functools.cache(functools.partial(self._build, folder))
 
     @staticmethod
@@ -56,6 +55,9 @@ class HostLauncher(Launcher):
         memory = numpy.full(int(numpy.prod(shape)) * numpy.dtype(dtype).itemsize, 0xFF, numpy.uint8)
         return numpy.ndarray(shape, dtype, memory, 0, strides if memory.size else None)
 
+    def allocate(self, size):
+        return self.empty((size,), numpy.uint8)
+
     def address(self, array):
         return array.ctypes.data
 
@@ -68,7 +70,6 @@ class HostLauncher(Launcher):
             packed = (Argument * len(args))(*map(_as_cupy_passes, args))
             wrong = launch((ctypes.c_uint * 4)(*grid, *block), packed, ctypes.c_size_t(len(args)))
             assert not wrong, f"argument {wrong} of {name} has the wrong type"
-            self.launched.add((module, name))
 
         return function
 

@@ -72,7 +72,7 @@ def engine(graph):
     return graph.operations.get_plan_name_at_index(graph.choices[0].number)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("case", CONVOLUTIONS)
 @pytest.mark.parametrize("operation", ["fprop", "dgrad", "wgrad"])
 def test_convolution_plans_build(operation, case, dtype):

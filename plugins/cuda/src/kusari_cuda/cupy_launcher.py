@@ -44,7 +44,8 @@ class CupyLauncher(Launcher):
     """Serves one GPU, which is the current one whenever a method is called."""
 
     xp = cupy
-    address = staticmethod(operator.attrgetter("data.ptr"))
+    allocate = staticmethod(cupy.cuda.alloc)
+    address = staticmethod(operator.attrgetter("data.ptr"))  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__()

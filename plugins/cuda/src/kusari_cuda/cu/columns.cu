@@ -1,7 +1,6 @@
 // Kernels that work down the columns of a matrix: channels-last batch normalization, and the
 // gradients of per-column vectors. threadIdx.x picks the columns, and the y axis of both block and
-// grid shares out the rows. A sum has two launches, so that its order is fixed: each block leaves
-// partial sums (gridDim.y, 2, columns), and a small kernel adds those up.
+// grid shares out the rows.
 
 constexpr int BLOCK = 256;
 
@@ -36,40 +35,62 @@ INLINE Vec<N> down_block(Vec<N> value) {
   return value;
 }
 
-// `prepare(lanes, column)` returns `add(row, position, first, second)`, which adds a row's terms.
-template <class Prepare>
-INLINE void partial_sums(const Matrix& m, A* partial, Prepare prepare) {
+// How many blocks of each strip of columns have finished. Launches take the slots in turn, so that
+// those on different streams keep apart, and each leaves its slot at zero.
+constexpr int SLOTS = 1024, MAX_SHARED_STRIPS = 512;
+__device__ unsigned arrivals[SLOTS][MAX_SHARED_STRIPS];
+
+// Whether the strip's other blocks have all been here. If so, what they wrote can be read.
+INLINE bool arrives_last(Index launch) {
+  __shared__ bool last;
+  __threadfence();
+  __syncthreads();
+  if (threadIdx.x == 0 && threadIdx.y == 0)
+    last = atomicInc(&arrivals[launch % SLOTS][blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
+  __syncthreads();
+  __threadfence();
+  return last;
+}
+
+#define SUMMING const Matrix m, A *partial, Index launch
+
+// Two sums down each column, in a fixed order: each block leaves its own in `partial`
+// (gridDim.y, 2, columns), and the last one adds those up. `prepare(lanes, column)` returns
+// `add(row, position, first, second)`, which adds a row's terms. `finish(column, first, second)`
+// gets the totals.
+template <class Prepare, class Finish>
+INLINE void sum_down(SUMMING, Prepare prepare, Finish finish) {
   by_lanes(m.lanes, [&](auto lanes) {
     constexpr int N = decltype(lanes)::count;
     const Index c = thread_index() * N;
+    const bool active = c < m.columns, leads = active && threadIdx.y == 0;
     Vec<N> first = splat<N>(0), second = splat<N>(0);
-    if (c < m.columns) {
+    if (active) {
       const auto add = prepare(lanes, c);
 #pragma unroll 4
       for (Index r = blockIdx.y * blockDim.y + threadIdx.y; r < m.rows; r += gridDim.y * blockDim.y)
         add(r, r * m.columns + c, first, second);
     }
-    first = down_block(first);
-    second = down_block(second);
-    if (c < m.columns && threadIdx.y == 0) {
-      store(partial + 2 * blockIdx.y * m.columns + c, first);
-      store(partial + (2 * blockIdx.y + 1) * m.columns + c, second);
+    first = down_block(first), second = down_block(second);
+    if (gridDim.y > 1) {
+      if (leads) {
+        store(partial + 2 * blockIdx.y * m.columns + c, first);
+        store(partial + (2 * blockIdx.y + 1) * m.columns + c, second);
+      }
+      if (!arrives_last(launch)) return;
+      first = second = splat<N>(0);
+#pragma unroll 4
+      for (Index s = threadIdx.y; active && s < gridDim.y; s += blockDim.y) {
+        const Vec<N> a = load<N>(partial + 2 * s * m.columns + c);
+        const Vec<N> b = load<N>(partial + (2 * s + 1) * m.columns + c);
+        EACH_LANE(i) first[i] += a[i], second[i] += b[i];
+      }
+      first = down_block(first), second = down_block(second);
+    }
+    if (leads) {
+      EACH_LANE(i) finish(c + i, first[i], second[i]);
     }
   });
-}
-
-// Calls `finish(column, first, second)` once for each column, with the totals.
-template <class Finish>
-INLINE void totals(const A* partial, Index splits, Index columns, Finish finish) {
-  const Index c = thread_index();
-  Vec<2> sums = splat<2>(0);
-  if (c < columns)
-    for (Index s = threadIdx.y; s < splits; s += blockDim.y) {
-      sums[0] += partial[2 * s * columns + c];
-      sums[1] += partial[(2 * s + 1) * columns + c];
-    }
-  sums = down_block(sums);
-  if (c < columns && threadIdx.y == 0) finish(c, sums[0], sums[1]);
 }
 
 // `prepare(lanes, column)` returns `update(position)`. The last rows go first: a sum has just read
@@ -86,24 +107,15 @@ INLINE void each_element(const Matrix& m, Prepare prepare) {
   });
 }
 
-// Any of the outputs may be null. `exact` (2, columns) gets both totals in A.
-KERNEL column_totals(const A* partial, Index splits, Index columns, void* first, void* second,
-                     Index wide, A* exact) {
-  totals(partial, splits, columns, [&](Index c, A a, A b) {
-    if (first) write(first, wide, c, a);
-    if (second) write(second, wide, c, b);
-    if (exact) exact[c] = a, exact[columns + c] = b;
-  });
-}
-
-KERNEL column_sums(const Matrix m, A* partial, const T* x) {
-  partial_sums(m, partial, [&](auto lanes, Index) {
+KERNEL column_sums(SUMMING, const T* x, T* y) {
+  const auto prepare = [&](auto lanes, Index) {
     constexpr int N = decltype(lanes)::count;
     return [=](Index, Index at, Vec<N>& sum, Vec<N>&) {
       const Vec<N> v = load<N>(x + at);
       EACH_LANE(i) sum[i] += v[i];
     };
-  });
+  };
+  sum_down(m, partial, launch, prepare, [&](Index c, A sum, A) { y[c] = T(sum); });
 }
 
 KERNEL add_bias(const Matrix m, T* y, const T* bias) {
@@ -119,48 +131,46 @@ KERNEL add_bias(const Matrix m, T* y, const T* bias) {
 }
 
 // The gradients of layer normalization's gamma and beta.
-KERNEL layer_norm_sums(const Matrix m, A* partial, const T* x, const T* gy, const A* saved) {
-  partial_sums(m, partial, [&](auto lanes, Index) {
+KERNEL layer_norm_sums(SUMMING, const T* x, const T* gy, const A* saved, T* ggamma, T* gbeta) {
+  const auto prepare = [&](auto lanes, Index) {
     constexpr int N = decltype(lanes)::count;
-    return [=](Index r, Index at, Vec<N>& ggamma, Vec<N>& gbeta) {
+    return [=](Index r, Index at, Vec<N>& scaled, Vec<N>& plain) {
       const Vec<N> v = load<N>(x + at), g = load<N>(gy + at);
       const Vec<2> moments = load<2>(saved + 2 * r);
-      EACH_LANE(i) ggamma[i] += g[i] * (v[i] - moments[0]) * moments[1], gbeta[i] += g[i];
+      EACH_LANE(i) scaled[i] += g[i] * (v[i] - moments[0]) * moments[1], plain[i] += g[i];
     };
-  });
+  };
+  sum_down(m, partial, launch, prepare,
+           [&](Index c, A scaled, A plain) { ggamma[c] = T(scaled), gbeta[c] = T(plain); });
 }
 
 // Moments about a pivot near the mean, so that the variance does not cancel. The pivot comes from
 // rows far apart, because the first alone is an image's corner and can be untypical.
-INLINE A pivot(const T* x, Index rows, Index columns, Index c) {
+INLINE A pivot(const T* x, const Matrix& m, Index c) {
   A sum = 0;
-  for (int part = 1; part < 8; part += 2) sum += A(x[rows * part / 8 * columns + c]);
+  for (int part = 1; part < 8; part += 2) sum += A(x[m.rows * part / 8 * m.columns + c]);
   return sum / 4;
 }
 
-KERNEL batch_norm_sums(const Matrix m, A* partial, const T* x) {
-  partial_sums(m, partial, [&](auto lanes, Index c) {
+// `saved` (2, columns) gets the mean and the inverse deviation.
+KERNEL batch_norm_moments(SUMMING, const T* x, A* saved, void* running_mean, void* running_var,
+                          Index wide, double eps, double decay) {
+  const auto prepare = [&](auto lanes, Index c) {
     constexpr int N = decltype(lanes)::count;
     Vec<N> origin;
-    EACH_LANE(i) origin[i] = pivot(x, m.rows, m.columns, c + i);
+    EACH_LANE(i) origin[i] = pivot(x, m, c + i);
     return [=](Index, Index at, Vec<N>& sum, Vec<N>& squares) {
       const Vec<N> v = load<N>(x + at);
       EACH_LANE(i) sum[i] += v[i] - origin[i], squares[i] += (v[i] - origin[i]) * (v[i] - origin[i]);
     };
-  });
-}
-
-// `saved` (2, columns) gets the mean and the inverse deviation.
-KERNEL batch_norm_moments(const A* partial, Index splits, Index columns, A* saved, const T* x,
-                          Index rows, void* running_mean, void* running_var, Index wide, double eps,
-                          double decay) {
-  totals(partial, splits, columns, [&](Index c, A sum, A squares) {
-    const A shift = sum / rows, mean = pivot(x, rows, columns, c) + shift;
-    const A var = larger(squares / rows - shift * shift, 0);
+  };
+  sum_down(m, partial, launch, prepare, [&](Index c, A sum, A squares) {
+    const A shift = sum / m.rows, mean = pivot(x, m, c) + shift;
+    const A var = larger(squares / m.rows - shift * shift, 0);
     saved[c] = mean;
-    saved[columns + c] = 1 / sqrt(var + A(eps));
+    saved[m.columns + c] = 1 / sqrt(var + A(eps));
     if (!running_mean) return;
-    const A unbiased = rows > 1 ? var * rows / (rows - 1) : var;
+    const A unbiased = m.rows > 1 ? var * m.rows / (m.rows - 1) : var;
     write(running_mean, wide, c, A(decay) * read(running_mean, wide, c) + A(1 - decay) * mean);
     write(running_var, wide, c, A(decay) * read(running_var, wide, c) + A(1 - decay) * unbiased);
   });
@@ -187,18 +197,23 @@ KERNEL batch_norm(const Matrix m, T* __restrict__ y, const T* __restrict__ x, co
   });
 }
 
-KERNEL batch_norm_grad_sums(const Matrix m, A* partial, const T* x, const T* gy, const A* saved) {
-  partial_sums(m, partial, [&](auto lanes, Index c) {
+// `sums` (2, columns) gets the gradients of gamma and beta too, without rounding them to T.
+KERNEL batch_norm_grad_sums(SUMMING, const T* x, const T* gy, const A* saved, void* ggamma,
+                            void* gbeta, Index wide, A* sums) {
+  const auto prepare = [&](auto lanes, Index c) {
     constexpr int N = decltype(lanes)::count;
-    const Vec<N> mean = load<N>(saved + c), inv_std = load<N>(saved + m.columns + c);
-    return [=](Index, Index at, Vec<N>& ggamma, Vec<N>& gbeta) {
+    const Vec<N> mean = load<N>(saved + c);
+    return [=](Index, Index at, Vec<N>& scaled, Vec<N>& plain) {
       const Vec<N> v = load<N>(x + at), g = load<N>(gy + at);
-      EACH_LANE(i) ggamma[i] += g[i] * (v[i] - mean[i]) * inv_std[i], gbeta[i] += g[i];
+      EACH_LANE(i) scaled[i] += g[i] * (v[i] - mean[i]), plain[i] += g[i];
     };
+  };
+  sum_down(m, partial, launch, prepare, [&](Index c, A scaled, A plain) {
+    write(ggamma, wide, c, sums[c] = scaled * saved[m.columns + c]);
+    write(gbeta, wide, c, sums[m.columns + c] = plain);
   });
 }
 
-// `sums` (2, columns) holds the gradients of gamma and beta.
 KERNEL batch_norm_grad(const Matrix m, T* __restrict__ gx, const T* __restrict__ x,
                        const T* __restrict__ gy, const void* gamma, Index wide, const A* saved,
                        const A* sums) {

@@ -33,6 +33,13 @@ struct Row {
 
   INLINE Vec<N> read(const T* matrix, Index c) const { return load<N>(matrix + start + c); }
 
+  // Zeroes what a row of only `kept` columns would not write.
+  INLINE void clear(T* y, Index kept) const {
+    each([&](Index c) {
+      if (c >= kept) store(y + start + c, splat<N>(0));
+    });
+  }
+
   // b may be null in these two.
   template <class F>
   INLINE void write(T* y, const T* a, const T* b, F f) const {
@@ -132,8 +139,23 @@ KERNEL attention_weights(const Matrix m, T* y, const T* scores, const T* bias, c
     const Vec<2> e = row.exponentials(scores, visible, score);
     const bool blind = e[0] == -infinity();
     const A share = 1 / e[1];
-    row.write(y, scores, nullptr,
-              [&](A v, A, Index c) { return blind ? A(0) : exp(score(v, c) - e[0]) * share; });
+    auto seen = row;
+    seen.columns = visible;
+    seen.write(y, scores, nullptr,
+               [&](A v, A, Index c) { return blind ? A(0) : exp(score(v, c) - e[0]) * share; });
+    row.clear(y, visible);
+  });
+}
+
+// In place, from the gradient of the weights to that of the scores. It reads nothing that a causal
+// mask hides, for which `queries` is their number, and else 0.
+KERNEL attention_weights_grad(const Matrix m, T* g, const T* weights, Index queries) {
+  each_row(m, [&](auto row) {
+    auto seen = row;
+    if (queries && row.number % queries < m.columns) seen.columns = row.number % queries + 1;
+    const A dot = seen.sum(weights, g, [](A p, A gp, Index) { return p * gp; });
+    seen.write(g, weights, g, [&](A p, A gp, Index) { return p * (gp - dot); });
+    row.clear(g, seen.columns);
   });
 }
 

@@ -46,7 +46,7 @@ class _Plan:
 
 def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Options) -> None:
     """Add the kernels to ``table``."""
-    cudnn, at, allocate = library.load(), gpu.address, gpu.xp.cuda.alloc
+    cudnn, at, allocate = library.load(), gpu.address, gpu.allocate
     mode = _SPATIAL_PERSISTENT if options.cudnn_fast_batch_normalization else _SPATIAL
 
     def plan_for(x: Array, gamma: Array) -> _Plan:
@@ -65,8 +65,8 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
         x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float, decay: float
     ) -> Any:
         plan = plan_for(x, gamma)
-        if mean is not None and not mean.strides == var.strides == (mean.itemsize,):
-            raise Unsupported("running statistics that are not contiguous")
+        if mean is not None and not all(gpu.fits(each, (mean.itemsize,)) for each in (mean, var)):
+            raise Unsupported("running statistics that are not contiguous and aligned")
         x, gamma, beta = gpu.packed(x, 1), gpu.packed(gamma), gpu.packed(beta)
         y = gpu.empty_packed(x.shape, x.dtype, 1)
         saved = gpu.empty(gamma.shape, gamma.dtype), gpu.empty(gamma.shape, gamma.dtype)

@@ -12,6 +12,7 @@ from kusari_cuda.dnn.library import Unsupported, declining
 from kusari_cuda.dnn.session import Sessions
 from kusari_cuda.fused import columns, layout
 from kusari_cuda.fused.launcher import Launcher
+from kusari_cuda.fused.products import is_pointwise
 from kusari_cuda.options import Options
 
 Shapes = tuple[Shape, Shape, Shape]
@@ -53,6 +54,12 @@ def build_plan(
 def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Options) -> None:
     """Add the kernels to ``table``."""
 
+    def suit(a: Array, b: Array, window: Window, groups: int) -> bool:
+        if options.use_cudnn == "auto" and is_pointwise(window, groups):
+            return False  # cuBLAS is faster
+        # The frontend hands cuDNN its factors 1 and 0 as float32, which ruins float64 results.
+        return bool(a.size and b.size) and a.itemsize < 8
+
     def run(operation: str, a: Array, b: Array, shape: Shape, window: Window) -> Array:
         session, shapes = sessions.value, (a.shape, b.shape, shape)
         plan = session.plan(build_plan, operation, shapes, window, a.dtype, options)
@@ -63,7 +70,7 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
     @table.kernel
     @declining
     def convolution(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Any:
-        if not (x.size and W.size):
+        if not suit(x, W, window, groups):
             return NotImplemented
         shape = (x.shape[0], W.shape[0], *_output_size(window, x.shape[2:]))
         return columns.add_bias(gpu, run("fprop", x, W, shape, window), b)
@@ -73,12 +80,14 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
     def convolution_grad_input(
         gy: Array, W: Array, shape: Shape, window: Window, groups: int
     ) -> Any:
-        return run("dgrad", gy, W, shape, window) if gy.size and all(shape) else NotImplemented
+        if not (suit(gy, W, window, groups) and all(shape)):
+            return NotImplemented
+        return run("dgrad", gy, W, shape, window)
 
     @table.kernel
     @declining
     def convolution_grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Any:
-        if not (x.size and gy.size):
+        if not suit(x, gy, window, groups):
             return NotImplemented
         shape = (gy.shape[1], x.shape[1] // groups, *window.ksize)
         gW = run("wgrad", x, gy, shape, window)

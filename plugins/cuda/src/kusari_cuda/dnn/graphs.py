@@ -16,7 +16,7 @@ from kusari.extend import Array, Shape
 from kusari_cuda.dnn.library import Unsupported
 from kusari_cuda.options import Options
 
-_TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT, 8: cudnn.data_type.DOUBLE}
+_TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT}
 _AUTOTUNE_CANDIDATES, _AUTOTUNE_RUNS = 10, 3
 
 
@@ -37,11 +37,10 @@ class Graph:
     """
 
     def __init__(self, target: Any, dtype: numpy.dtype[Any], options: Options) -> None:
-        wide = _TYPES[max(dtype.itemsize, 4)]
         self.operations = cudnn.pygraph(
             io_data_type=_TYPES[dtype.itemsize],
-            intermediate_data_type=wide,
-            compute_data_type=wide,
+            intermediate_data_type=cudnn.data_type.FLOAT,
+            compute_data_type=cudnn.data_type.FLOAT,
             **{"handle" if isinstance(target, int) else "device_property": target},
         )
         self._dtype, self._options = dtype, options

@@ -92,7 +92,11 @@ class Library:
         def call(*args: Any) -> None:
             if status := function(*args):
                 text = f"cudnn{name}: {self._dll.cudnnGetErrorString(status).decode()}"
-                raise Unsupported(text) if status // 1000 == 3 else RuntimeError(text)
+                if status // 1000 == 3:
+                    raise Unsupported(text)
+                detail = ctypes.create_string_buffer(1024)
+                self._dll.cudnnGetLastErrorString(detail, ctypes.c_size_t(len(detail)))
+                raise RuntimeError(f"{text}: {detail.value.decode()}")
 
         return vars(self).setdefault(name, call)
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import cupy
 import numpy
 
 from kusari.extend import Array, Cache, KernelTable, Shape, config
@@ -58,12 +59,13 @@ class _Layer:
         cudnn, gates = library.load(), _CELLS[cell][1]
         self.descriptor = describe_layer(cell, inputs, units, itemsize, tensor_cores)
         self.bytes = cudnn.size("GetRNNWeightSpaceSize", handle, self.descriptor)
-        origin, matrices, biases = 4096, [], []  # cuDNN only adds to the address
+        space, shapes = cupy.cuda.alloc(self.bytes), [cudnn.create("Tensor") for _ in range(2)]
+        origin, matrices, biases = space.ptr, [], []
         for part in range(2 * gates):
             matrix, bias = ctypes.c_void_p(), ctypes.c_void_p()
             cudnn.GetRNNWeightParams(
                 *(handle, self.descriptor, 0, self.bytes, origin, part),
-                *(None, ctypes.byref(matrix), None, ctypes.byref(bias)),
+                *(shapes[0], ctypes.byref(matrix), shapes[1], ctypes.byref(bias)),
             )
             matrices.append(matrix.value)
             biases.append(bias.value)
@@ -101,7 +103,7 @@ class _Run:
         self.workspace_bytes, self.reserve_bytes = (size.value for size in sizes)
         if self.workspace_bytes > options.cudnn_workspace_limit:
             raise Unsupported("over the workspace limit")
-        self.training, self.reserve = training, gpu.xp.cuda.alloc(self.reserve_bytes)
+        self.training, self.reserve = training, gpu.allocate(self.reserve_bytes)
         self.x, self.state = gpu.packed(x), [gpu.packed(each) for each in state]
         self.weights = gpu.empty((self.layer.bytes // itemsize,), x.dtype)
         for piece, weight in zip(self._split(self.weights, weights), weights, strict=True):
@@ -130,7 +132,7 @@ class _Run:
         gpu, x = self.gpu, self.x
         y = gpu.empty((x.shape[0], self.state[0].shape[1]), x.dtype)
         last = tuple(gpu.empty(each.shape, x.dtype) for each in self.state)
-        workspace = gpu.xp.cuda.alloc(self.workspace_bytes)
+        workspace = gpu.allocate(self.workspace_bytes)
         self.cudnn.RNNForward(
             *(self.sessions.value.handle, self.layer.descriptor, self.training, None),
             *(self.inputs, x.data.ptr, self.outputs, y.data.ptr, *self._states(self.state, last)),
@@ -143,7 +145,7 @@ class _Run:
         y, gy, glast = gpu.packed(y), gpu.packed(gy), tuple(map(gpu.packed, glast))
         gx, gweights = gpu.empty(x.shape, x.dtype), gpu.xp.zeros_like(self.weights)
         gstate = tuple(gpu.empty(each.shape, x.dtype) for each in self.state)
-        workspace = gpu.xp.cuda.alloc(self.workspace_bytes)
+        workspace = gpu.allocate(self.workspace_bytes)
         self.cudnn.RNNBackwardData_v8(
             *(*head, None, self.outputs, y.data.ptr, gy.data.ptr, self.inputs, gx.data.ptr),
             *self._states(self.state, glast, gstate),

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Any
 
 from kusari.extend import Array, Axes, Cache, KernelTable, Shape
 from kusari_cuda.fused import layout
-from kusari_cuda.fused.launcher import THREADS, Launcher, accumulator
+from kusari_cuda.fused.launcher import THREADS, Launcher
 
-_SUMMING_BLOCKS = 512  # about four for each multiprocessor of a large GPU
-_UPDATING_BLOCKS = 2048
-_TOTALS_BLOCK = (8, THREADS // 8)
+_SUMMING_BLOCKS = 528  # four for each multiprocessor of an H100; at most 2 * MAX_SHARED_STRIPS
+_UPDATING_BLOCKS = 8192
+_WIDEST = 32
+_launches = itertools.count()
 
 
 @layout.cached
 def _geometry(size: int, columns: int, itemsize: int, blocks: int) -> tuple[Shape, Shape, Any]:
     rows, lanes = size // columns, layout.lanes(columns, itemsize)
     packs = columns // lanes
-    across = min(32, 1 << (packs - 1).bit_length())
+    across = min(_WIDEST, 1 << (packs - 1).bit_length())
     down, strips = THREADS // across, -(-packs // across)
     splits = max(1, min(blocks // strips, rows // (4 * down)))
     return (strips, splits), (across, down), layout.struct([rows, columns, lanes])
@@ -36,26 +38,18 @@ def add_bias(gpu: Launcher, y: Array, b: Array | None) -> Array:
     return y if b is None else update(gpu, "columns.add_bias", b.size, y, gpu.packed(b))
 
 
-class Sums:
-    """Launches a kernel that leaves partial sums over the rows of a packed, non-empty ``x``."""
-
-    def __init__(self, gpu: Launcher, name: str, columns: int, x: Array, *args: Any) -> None:
-        self._gpu, self._itemsize = gpu, x.itemsize
-        grid, block, matrix = _geometry(x.size, columns, x.itemsize, _SUMMING_BLOCKS)
-        partial = gpu.empty((grid[1], 2, columns), accumulator(x.dtype))
-        gpu.function(name, x.itemsize)(grid, block, (matrix, partial, x, *args))
-        self._described = partial, grid[1], columns
-
-    def finish(self, name: str, *args: Any) -> None:
-        """Launch the kernel that adds them up."""
-        grid = (-(-self._described[2] // _TOTALS_BLOCK[0]),)
-        self._gpu.function(name, self._itemsize)(grid, _TOTALS_BLOCK, (*self._described, *args))
+def sum_down(gpu: Launcher, name: str, columns: int, x: Array, *args: Any) -> None:
+    """Run a kernel that sums over the rows of a packed, non-empty ``x``."""
+    itemsize = x.itemsize
+    grid, block, matrix = _geometry(x.size, columns, itemsize, _SUMMING_BLOCKS)
+    partial = gpu.pairs(grid[1] * columns, itemsize) if grid[1] > 1 else None
+    gpu.function(name, itemsize)(grid, block, (matrix, partial, next(_launches), x, *args))
 
 
 def sum_rows(gpu: Launcher, x: Array, shape: Shape) -> Array:
     """The sum of a packed, non-empty ``x`` over all but its innermost axes, those of ``shape``."""
     y = gpu.empty(shape, x.dtype)
-    Sums(gpu, "columns.column_sums", y.size, x).finish("columns.column_totals", y, None, 0, None)
+    sum_down(gpu, "columns.column_sums", y.size, x, y)
     return y
 
 
@@ -72,20 +66,18 @@ def register(table: KernelTable, gpu: Launcher) -> None:
             return NotImplemented
         return sum_rows(gpu, x, tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
 
-    def moments(x: Array, running: tuple[Array, Array], eps: float, decay: float) -> Array:
-        channels = x.shape[1]
-        saved = gpu.empty((2, channels), accumulator(x.dtype))
-        wide = int(running[0] is not None and running[0].dtype != x.dtype)
-        args = saved, x, x.size // channels, *running, wide, float(eps), float(decay)
-        Sums(gpu, "columns.batch_norm_sums", channels, x).finish(
-            "columns.batch_norm_moments", *args
-        )
+    def moments(x: Array, mean: Array, var: Array, eps: float, decay: float) -> Cache:
+        channels, wide = x.shape[1], int(mean is not None and mean.itemsize != x.itemsize)
+        saved = gpu.pairs(channels, x.itemsize)
+        args = saved, mean, var, wide, float(eps), float(decay)
+        sum_down(gpu, "columns.batch_norm_moments", channels, x, *args)
         return saved
 
     def normalize(x: Array, gamma: Array, beta: Array, statistics: Any, eps: float) -> Array:
-        args = x, gpu.packed(gamma), gpu.packed(beta), *statistics, int(gamma.dtype != x.dtype)
-        y = gpu.empty_packed(x.shape, x.dtype, 1)
-        return update(gpu, "columns.batch_norm", x.shape[1], y, *args, float(eps))
+        shape, wide = x.shape, int(gamma.itemsize != x.itemsize)
+        args = x, gpu.packed(gamma), gpu.packed(beta), *statistics, wide, float(eps)
+        y = gpu.empty_packed(shape, x.dtype, 1)
+        return update(gpu, "columns.batch_norm", shape[1], y, *args)
 
     @table.kernel
     def batch_norm(
@@ -94,31 +86,25 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         if not x.size or not (mean is None or mean.strides == var.strides == (mean.itemsize,)):
             return NotImplemented
         x = gpu.packed(x, 1)
-        saved = moments(x, (mean, var), eps, decay)
+        saved = moments(x, mean, var, eps, decay)
         return normalize(x, gamma, beta, (saved, None, None), eps), saved
 
     @table.kernel
     def fixed_batch_norm(
         x: Array, gamma: Array, beta: Array, mean: Array, var: Array, eps: float
     ) -> Array:
-        return normalize(
-            gpu.packed(x, 1), gamma, beta, (None, gpu.packed(mean), gpu.packed(var)), eps
-        )
+        statistics = None, gpu.packed(mean), gpu.packed(var)
+        return normalize(gpu.packed(x, 1), gamma, beta, statistics, eps)
 
     @table.kernel
     def batch_norm_grad(x: Array, gamma: Array, gy: Array, eps: float, cache: Cache) -> Any:
         if not x.size:
             return NotImplemented
-        x, gy, channels, wide = (
-            gpu.packed(x, 1),
-            gpu.packed(gy, 1),
-            gamma.size,
-            int(gamma.dtype != x.dtype),
-        )
-        saved = moments(x, (None, None), eps, 0) if cache is None else cache
-        ggamma, gbeta = gpu.empty(gamma.shape, gamma.dtype), gpu.empty(gamma.shape, gamma.dtype)
-        exact = gpu.empty(saved.shape, saved.dtype)
-        sums = Sums(gpu, "columns.batch_norm_grad_sums", channels, x, gy, saved)
-        sums.finish("columns.column_totals", ggamma, gbeta, wide, exact)
-        args = gpu.empty_packed(x.shape, x.dtype, 1), x, gy, gpu.packed(gamma), wide, saved, exact
+        x, gy, channels, dtype = gpu.packed(x, 1), gpu.packed(gy, 1), gamma.size, gamma.dtype
+        saved = moments(x, None, None, eps, 0) if cache is None else cache
+        ggamma, gbeta = gpu.empty((channels,), dtype), gpu.empty((channels,), dtype)
+        sums, wide = gpu.pairs(channels, x.itemsize), int(dtype.itemsize != x.itemsize)
+        name = "columns.batch_norm_grad_sums"
+        sum_down(gpu, name, channels, x, gy, saved, ggamma, gbeta, wide, sums)
+        args = gpu.empty_packed(x.shape, x.dtype, 1), x, gy, gpu.packed(gamma), wide, saved, sums
         return update(gpu, "columns.batch_norm_grad", channels, *args), ggamma, gbeta

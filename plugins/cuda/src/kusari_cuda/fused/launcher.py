@@ -53,6 +53,10 @@ class Launcher:
         """A new array with dense strides; C order by default."""
         raise NotImplementedError
 
+    def allocate(self, size: int) -> Any:
+        """So many bytes that only kernels will see, which come cheaper than an array."""
+        raise NotImplementedError
+
     def address(self, array: Array) -> int:
         """Where an array's first element lies."""
         raise NotImplementedError
@@ -82,6 +86,10 @@ class Launcher:
         if threads:
             self.function(name, itemsize)((-(-threads // THREADS),), (THREADS,), args)
 
+    def pairs(self, count: int, itemsize: int) -> Any:
+        """Memory for so many pairs of the ``A`` that goes with floats of ``itemsize`` bytes."""
+        return self.allocate(count * (16 if itemsize == 8 else 8))
+
     def copy(self, x: Array, strides: Shape) -> Array:
         """A copy with these dense strides."""
         y = self.empty(x.shape, x.dtype, strides)
@@ -105,7 +113,8 @@ class Launcher:
 
     def packed(self, x: Array, axis: int = -1) -> Array:
         """``x`` aligned and in C order, but for ``axis``, which is innermost."""
-        return self.conform(x, layout.innermost(x.shape, axis, x.itemsize))
+        strides = layout.innermost(x.shape, axis, x.itemsize)
+        return x if self.fits(x, strides) else self.copy(x, strides)
 
     def empty_packed(self, shape: Shape, dtype: Any, axis: int) -> Array:
         """A new array that is laid out as :meth:`packed` would have it."""

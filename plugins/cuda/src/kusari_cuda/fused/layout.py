@@ -17,12 +17,7 @@ _MAX_AXES = 8  # as in copy.cu
 
 def struct(fields: Sequence[int]) -> Any:
     """64-bit integers as one by-value kernel argument."""
-    return numpy.array(fields, numpy.int64).view(_struct_dtype(len(fields)))
-
-
-@functools.cache
-def _struct_dtype(length: int) -> numpy.dtype[Any]:
-    return numpy.dtype([("fields", numpy.int64, (length,))])
+    return numpy.array(fields, numpy.int64).view(f"V{8 * len(fields)}")
 
 
 def _packed(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:

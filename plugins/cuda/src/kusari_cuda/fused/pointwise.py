@@ -69,10 +69,6 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         args = target, target, gpu.conform(source, strides), 0.0, size
         return gpu.flat("pointwise.pointwise_add", itemsize, (size * itemsize + 15) // 16, *args)
 
-    @table.kernel
-    def copy(x: Array) -> Array:
-        return gpu.copy(x, layout.innermost(x.shape, -1, x.itemsize))
-
     _register_lstm(table, gpu)
     _register_noise(table, gpu)
 

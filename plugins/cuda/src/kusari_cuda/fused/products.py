@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, KernelTable, Shape
+from kusari.extend import Array, KernelTable, Shape, Window
 from kusari_cuda.fused import columns, layout, rows
 from kusari_cuda.fused.launcher import Gemm, Launcher, Matrices
 
@@ -47,6 +47,13 @@ def _plan(
         operands.append(found and found._replace(transposed=found.transposed != flip))
     (m, k), (_, n) = sizes
     return (*batch, m, n), Gemm(m, n, k, math.prod(batch), *operands)  # type: ignore[arg-type]
+
+
+@layout.cached
+def is_pointwise(window: Window, groups: int) -> bool:
+    """Whether a convolution is one matrix product over its pixels."""
+    unpadded = not any(window.pad_before + window.pad_after)
+    return unpadded and {groups, *window.ksize, *window.stride} == {1}
 
 
 def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
@@ -88,6 +95,39 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
             columns.sum_rows(gpu, gy, gy.shape[1:]) if needed[2] else None,
         )
 
+    def over_pixels(image: Array, W: Array, channels: int, transposed: bool) -> Array:
+        batch, inputs, *size = image.shape
+        y = gpu.empty_packed((batch, channels, *size), image.dtype, 1)
+        operands = Matrices(False, inputs, 0), Matrices(transposed, W.shape[1], 0)
+        gemm = Gemm(image.size // inputs, channels, inputs, 1, *operands)
+        gpu.gemm(gemm, y, gpu.packed(image, 1), gpu.packed(W), 1.0, tf32)
+        return y
+
+    @table.kernel
+    def convolution(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Any:
+        if not (is_pointwise(window, groups) and suit(x, W)):
+            return NotImplemented
+        return columns.add_bias(gpu, over_pixels(x, W, W.shape[0], True), b)
+
+    @table.kernel
+    def convolution_grad_input(
+        gy: Array, W: Array, shape: Shape, window: Window, groups: int
+    ) -> Any:
+        if not (is_pointwise(window, groups) and suit(gy, W)):
+            return NotImplemented
+        return over_pixels(gy, W, shape[1], False)
+
+    @table.kernel
+    def convolution_grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Any:
+        if not (is_pointwise(window, groups) and suit(x, gy)):
+            return NotImplemented
+        outputs, inputs = gy.shape[1], x.shape[1]
+        gW = gpu.empty((outputs, inputs, *window.ksize), x.dtype)
+        operands = Matrices(True, outputs, 0), Matrices(False, inputs, 0)
+        gemm = Gemm(outputs, inputs, x.size // inputs, 1, *operands)
+        gpu.gemm(gemm, gW, gpu.packed(gy, 1), gpu.packed(x, 1), 1.0, tf32)
+        return gW
+
     # float16 is left to the composition, which keeps the scores in float32.
     @table.kernel
     def attention(
@@ -102,11 +142,12 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
 
     @table.kernel
     def attention_grad(*args: Any) -> Any:
-        bias, _, gy, _, scale, bias_needed, cache = args[3:]
+        bias, _, gy, causal, scale, bias_needed, cache = args[3:]
         if cache is None or (bias_needed and bias is not None):
             return NotImplemented
         (query, key, value, weights), gy = cache, gpu.packed(gy)
         gscores = product(gy, value, RIGHT_T)
-        rows.launch(gpu, "rows.softmax_grad", weights, weights.shape[3], gscores, weights, gscores)
+        (queries, keys), name = weights.shape[2:], "rows.attention_weights_grad"
+        rows.launch(gpu, name, weights, keys, gscores, weights, queries if causal else 0)
         gquery, gkey = product(gscores, key, PLAIN, scale), product(gscores, query, LEFT_T, scale)
         return gquery, gkey, product(weights, gy, LEFT_T), None

@@ -67,15 +67,15 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         y = gpu.empty(scores.shape, scores.dtype)
         return weigh_scores(gpu, y, gpu.packed(scores), bias, causal, scale)
 
-    def row_pairs(x: Array) -> Array:
-        return gpu.empty((x.shape[0], 2), accumulator(x.dtype))
+    def row_pairs(x: Array) -> Cache:
+        return gpu.pairs(x.shape[0], x.itemsize)
 
     @table.kernel
     def cross_entropy(x: Array, t: Array, ignore: int | None) -> Any:
         if not x.shape[1]:
             return NotImplemented
         saved, labels = row_pairs(x), label_arguments(gpu, t, ignore)
-        loss = gpu.empty(t.shape, saved.dtype)
+        loss = gpu.empty(t.shape, accumulator(x.dtype))
         launch(gpu, "rows.cross_entropy", x, x.shape[1], loss, saved, gpu.packed(x), *labels)
         return loss, saved
 
@@ -105,6 +105,5 @@ def register(table: KernelTable, gpu: Launcher) -> None:
             launch(gpu, "rows.layer_norm", x, x.shape[1], None, cache, x, None, None, float(eps))
         launch(gpu, "rows.layer_norm_grad", x, x.shape[1], gx, cache, x, gpu.packed(gamma), gy)
         ggamma, gbeta = gpu.empty(gamma.shape, x.dtype), gpu.empty(gamma.shape, x.dtype)
-        sums = columns.Sums(gpu, "columns.layer_norm_sums", x.shape[1], x, gy, cache)
-        sums.finish("columns.column_totals", ggamma, gbeta, 0, None)
+        columns.sum_down(gpu, "columns.layer_norm_sums", x.shape[1], x, gy, cache, ggamma, gbeta)
         return gx, ggamma, gbeta
