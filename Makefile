@@ -7,6 +7,7 @@
 #   make reference      docs/reference/, from the docstrings
 #   make dist           wheels, in dist/
 #   make check-plugins  the conformance suite on both example plugins
+#   make check-asan     the iDeep plugin's tests under AddressSanitizer
 #   make check-install  the three pip routes, each in a new environment
 
 PYTHON ?= python3
@@ -24,9 +25,10 @@ IDEEP_SOURCES := $(shell find plugins/ideep -name build -prune -o -type f \
 	-o -name pyproject.toml \) -print)
 IDEEP_LOG := $(VENV)/ideep-build.log
 IDEEP_FAILED := $(VENV)/.ideep-failed
+ASAN_VENV := $(VENV)-asan
 WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 
-.PHONY: test lint reference demo bench dist check-plugins check-install ideep clean
+.PHONY: test lint reference demo bench dist check-plugins check-asan check-install ideep clean
 
 test: ideep
 	$(PY) -m pytest $(ARGS)
@@ -61,6 +63,16 @@ check-plugins: $(STAMP)
 	$(WITH_MLX) $(PY) -m kusari check @mlx
 	$(WITH_MLX) $(PY) -m pytest tests/plugins/test_mlx_example.py
 
+# A second build, in an environment of its own. Python is not instrumented, so the sanitizer's
+# runtime is preloaded, with the C++ library whose exceptions it intercepts.
+check-asan:
+	$(MAKE) VENV=$(ASAN_VENV) $(ASAN_VENV)/.ready
+	KUSARI_PIN_SIBLINGS=1 $(ASAN_VENV)/bin/python -m pip --quiet install ./plugins/ideep \
+		-Ccmake.define.KUSARI_SANITIZE=ON -Cinstall.strip=false
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		$(ASAN_VENV)/bin/python -m pytest --capture=sys tests/ideep $(ARGS)
+
 check-install: dist
 	$(PY) tests/check_install.py $(ARGS)
 
@@ -74,7 +86,7 @@ ideep: $(VENV)/.ideep-tried
 	fi
 
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) $(ASAN_VENV) dist
 
 $(PY):
 	$(PYTHON) -m venv $(VENV)

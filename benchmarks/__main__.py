@@ -42,23 +42,27 @@ def main() -> None:
     )
     if args.check:
         return check(run)
-    tables = {"machine": report.table(report.machine())}
-    print(tables["machine"], end="")
-    for name in args.sections:
-        rows = []
-        for row in SECTIONS[name](run):
-            rows.append(row)
-            text = report.table(rows)
-            print(text.splitlines()[-1] if rows[1:] else f"\n{name}\n{text.rstrip()}", flush=True)
-            tables[name] = text
     results = ROOT / "results"
     results.mkdir(exist_ok=True)
-    (results / "benchmarks.md").write_text("".join(f"## {n}\n\n{t}\n" for n, t in tables.items()))
-    for folder in [results, *[ROOT / "docs"] * args.publish] if run.ratios else []:
-        report.chart(run.ratios, folder / "performance.svg")
+    tables = {"machine": report.table(report.machine())}
+    print(tables["machine"], end="")
+    try:
+        for name in args.sections:
+            rows = []
+            for row in SECTIONS[name](run):
+                rows.append(row)
+                tables[name] = text = report.table(rows)
+                print(text.splitlines()[-1] if rows[1:] else f"\n{name}\n{text[:-1]}", flush=True)
+    finally:  # a section that fails, for want of a download say, does not lose the others
+        page = "".join(f"## {name}\n\n{text}\n" for name, text in tables.items())
+        (results / "benchmarks.md").write_text(page, "utf-8")
+        if run.ratios:
+            report.chart(run.ratios, results / "performance.svg")
+        print(f"\nThe results are in {results}.")
     if args.publish:
         report.fill(ROOT / "docs/performance.md", tables)
-    print(f"\nThe results are in {results}.")
+        if run.ratios:
+            report.chart(run.ratios, ROOT / "docs/performance.svg")
 
 
 if __name__ == "__main__":

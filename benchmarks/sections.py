@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import statistics
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmarks.sides import KUSARI, NATIVE, PYTORCH, Side, compare, expect_same
 from benchmarks.workloads import SPOT_CHECKS, WORKLOADS, Workload
@@ -128,8 +128,27 @@ def imports(run: Run) -> Rows:
         yield {"Import": f"`{name}`", "Seconds": f"{median:.3f}", "Ratio to NumPy": ratio}
 
 
+def logits(run: Run) -> Rows:
+    for model, gap in json.loads(KUSARI.python_output("-m", "benchmarks.logits")).items():
+        cell = f"{gap:.1e}" + ("" if gap <= 1e-3 else " (miss)")
+        yield {"Model": f"`{model}`", "Largest difference from PyTorch's logits": cell}
+
+
+def generation(run: Run) -> Rows:
+    sides = [replace(KUSARI, models="published"), replace(PYTORCH, models="published_pytorch")]
+    size = {"prompt": 32, "tokens": 32}
+    job = {"function": "generation", "size": size}
+    ours, theirs = compare("generation", job, sides, run.rounds, run.seconds).values()
+    yield {
+        "Kusari, tokens/s": f"{size['tokens'] / ours['seconds']:.1f}",
+        "PyTorch, tokens/s": f"{size['tokens'] / theirs['seconds']:.1f}",
+        "Ratio of times": _judged(ours["seconds"] / theirs["seconds"], 1),
+    }
+
+
 SECTIONS: dict[str, Callable[[Run], Rows]] = {
-    each.__name__: each for each in (stated, sizes, layers, native, growth, memory, imports)
+    each.__name__: each
+    for each in (stated, sizes, layers, native, growth, memory, imports, logits, generation)
 }
 
 

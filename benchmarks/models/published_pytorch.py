@@ -1,0 +1,61 @@
+"""The same models in PyTorch: GPT-2 from Transformers, and ResNet-50 straight from its file."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import huggingface_hub
+import safetensors.torch
+import torch
+import transformers
+from torch.nn import functional as F
+
+from benchmarks.models import data
+
+
+def _gpt2() -> Any:
+    return transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2").eval()
+
+
+def _resnet50(x: Any) -> Any:
+    file = huggingface_hub.hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
+    tensors = safetensors.torch.load_file(file)
+
+    def layer(x: Any, conv: str, norm: str, stride: int = 1) -> Any:
+        W, leaves = tensors[f"{conv}.weight"], ("running_mean", "running_var", "weight", "bias")
+        y = F.conv2d(x, W, None, stride, W.shape[-1] // 2)
+        return F.batch_norm(y, *(tensors[f"{norm}.{leaf}"] for leaf in leaves))
+
+    x = F.max_pool2d(layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for stage, depth in enumerate((3, 4, 6, 3), 1):
+        for i in range(depth):
+            at, stride = f"layer{stage}.{i}", 2 if stage > 1 and not i else 1
+            h = layer(x, f"{at}.conv1", f"{at}.bn1").relu()
+            h = layer(h, f"{at}.conv2", f"{at}.bn2", stride).relu()
+            x = x if i else layer(x, f"{at}.downsample.0", f"{at}.downsample.1", stride)
+            x = (layer(h, f"{at}.conv3", f"{at}.bn3") + x).relu()
+    return F.linear(x.mean((2, 3)), tensors["fc.weight"], tensors["fc.bias"])
+
+
+def generation(device: Any, prompt: int, tokens: int) -> Callable[[], Any]:
+    """A bare greedy loop with a key-value cache, without the overhead of ``generate``."""
+    model, first = _gpt2().to(device), data.labels("text", 5000, 1, prompt).tolist()
+
+    @torch.inference_mode()
+    def step() -> list[int]:
+        ids, cache, result = torch.tensor(first, device=device), None, []
+        for _ in range(tokens):
+            output = model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            ids, cache = output.logits.argmax(2), output.past_key_values
+            result.append(ids.item())
+        return result
+
+    return step
+
+
+@torch.inference_mode()
+def logits(ids: Any, images: Any) -> list[Any]:
+    return [
+        _gpt2()(torch.from_numpy(ids)).logits.numpy(),
+        _resnet50(torch.from_numpy(images)).numpy(),
+    ]
