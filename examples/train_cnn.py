@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import argparse
 import math
-import sys
-import time
-from pathlib import Path
 from typing import Any
 
+import common
 import image_data
-import numpy
-from tqdm import tqdm
 
 import kusari
 import kusari.functions as F
 import kusari.links as L
 from kusari.devices.dispatch import kernels_of
-from kusari.errors import BackendUnavailable
+from kusari.iterators import SerialIterator
+from kusari.training import StandardUpdater, Trainer, extensions
 
 #: The epochs and the batch size for each data set.
 SCHEDULES = {"digits": (15, 32), "fashion-mnist": (5, 128)}
-PEAK_ALPHA = 0.003
-TEST_BATCH_SIZE = 500
 
 
 class Block(kusari.Chain):
@@ -44,45 +38,14 @@ class CNN(kusari.Chain):
     def __init__(self) -> None:
         super().__init__()
         with self.init_scope():
-            self.first = Block(32)
-            self.second = Block(64)
+            self.first = Block(16)
+            self.second = Block(32)
             self.hidden = L.Linear(None, 128)
             self.scores = L.Linear(128, 10)
 
     def forward(self, x: Any) -> kusari.Variable:
         features = self.second(self.first(x))
         return self.scores(F.dropout(F.relu(self.hidden(features)), 0.2))
-
-
-def train(model: CNN, data: image_data.Examples, epochs: int, batch_size: int) -> None:
-    """Adam, with a step size that rises for a tenth of the run and then falls toward 0."""
-    optimizer = kusari.optimizers.Adam().setup(model)
-    batches = math.ceil(len(data.labels) / batch_size)
-    with tqdm(total=epochs * batches, unit="batch") as bar:
-        for epoch in range(1, epochs + 1):
-            bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
-            losses = kusari.Summary()
-            for rows in numpy.array_split(numpy.random.permutation(len(data.labels)), batches):
-                done = (optimizer.t + 0.5) / (epochs * batches)
-                optimizer.alpha = PEAK_ALPHA * min(done / 0.1, (1 - done) / 0.9)
-                x, t = model.device.send((data.images[rows], data.labels[rows]))
-                loss = F.softmax_cross_entropy(model(x), t)
-                model.cleargrads()
-                loss.backward()
-                optimizer.update()
-                losses.add(loss.array)
-                bar.update()
-            bar.set_postfix(loss=f"{losses.compute_mean():.4f}")
-
-
-def evaluate(model: CNN, data: image_data.Examples) -> float:
-    """The fraction of the examples that the model gets right."""
-    accuracy = kusari.Summary()
-    with kusari.using_config("train", False), kusari.no_backprop_mode():
-        for start in range(0, len(data.labels), TEST_BATCH_SIZE):
-            x, t = model.device.send([part[start : start + TEST_BATCH_SIZE] for part in data])
-            accuracy.add(F.accuracy(model(x), t).array, weight=t.shape[0])
-    return float(accuracy.compute_mean())
 
 
 def describe_backend(device: kusari.backend.Device) -> str:
@@ -92,40 +55,31 @@ def describe_backend(device: kusari.backend.Device) -> str:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--dataset", choices=SCHEDULES, default="digits")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="where Fashion-MNIST's files are")
-    parser.add_argument("--device", default="@numpy", metavar="SPEC", help="such as @cupy:0")
-    parser.add_argument("--epochs", type=int, help="15 for digits, and 5 for fashion-mnist")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR")
+    parser = common.make_parser(__doc__)
+    image_data.add_options(parser)
     args = parser.parse_args(argv)
+    with common.setting_up(parser, args) as device:
+        train, test = image_data.load(args.dataset, args.quick, args.data)
     epochs, batch_size = SCHEDULES[args.dataset]
-    if args.epochs is not None and args.epochs < 1:
-        parser.error(f"--epochs: expected at least 1, got {args.epochs}")
-    if args.data and args.dataset == "digits":
-        parser.error("--data is for --dataset fashion-mnist")
+    epochs = args.epochs or (4 if args.quick else epochs)
+    steps = math.ceil(epochs * len(train) / batch_size)
 
-    try:
-        device = kusari.get_device(args.device)
-        kusari.seed(args.seed)
-        if args.dataset == "digits":
-            train_data, test_data = image_data.load_digits()
-        else:
-            train_data, test_data = image_data.load_fashion_mnist(args.data)
-        args.out.mkdir(parents=True, exist_ok=True)
-    except (BackendUnavailable, ImportError, OSError, ValueError) as error:
-        sys.exit(f"{parser.prog}: {error}")
+    model = L.Classifier(CNN())
+    optimizer = kusari.optimizers.Adam(alpha=0.003).setup(model)
+    updater = StandardUpdater(SerialIterator(train, batch_size), optimizer, device=device)
+    trainer = Trainer(updater, (epochs, "epoch"), args.out / f"cnn-{args.dataset}")
+    test_batches = SerialIterator(test, 500, repeat=False, shuffle=False)
+    trainer.extend(extensions.Evaluator(test_batches, model, device=device), name="test")
+    trainer.extend(extensions.CosineShift("alpha", steps, warmup=steps // 10))
+    common.run(trainer, ["main/loss", "test/main/loss"], ["test/main/accuracy"], args.resume)
 
-    model = CNN().to_device(device)
-    start = time.perf_counter()
-    train(model, train_data, args.epochs or epochs, batch_size)
-    seconds = time.perf_counter() - start
     path = args.out / f"cnn-{args.dataset}.npz"
-    kusari.serializers.save_npz(path, model)
-    print(f"test accuracy: {evaluate(model, test_data):.2%} of {len(test_data.labels):,} images")
-    print(f"training time: {seconds:.1f} s")
+    kusari.serializers.save_npz(path, model.predictor)
+    accuracy = trainer.get_extension("LogReport").log[-1]["test/main/accuracy"]
+    print(f"test accuracy: {accuracy:.2%} of {len(test):,} images")
+    print(f"training time: {trainer.elapsed_time:.1f} s")
     print(f"backend: {describe_backend(device)}")
+    print(f"loss plot: {trainer.out}/loss.png")
     print(f"model: {path}")
 
 
