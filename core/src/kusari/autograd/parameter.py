@@ -68,6 +68,7 @@ class Parameter(Variable):
             if is_array(initializer):
                 self._device = device_of(initializer)
             self.initialize(shape)
+            self._initial_grad = None  # only its first array gets the NaN gradient
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
