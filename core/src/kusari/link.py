@@ -243,6 +243,7 @@ class Link(DeviceResident):
             twin = copy.deepcopy(self)
             for param in twin.params(include_uninit=False) if mode == "init" else ():
                 param.initialize(param.shape)
+                param._fill_grad(numpy.nan)
         else:
             raise ValueError(f"copy: expected the mode 'share', 'copy' or 'init', got {mode!r}")
         twin.name = None
