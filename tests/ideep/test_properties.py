@@ -135,6 +135,18 @@ def test_convolution(data, geometry, batch, groups, channels, filters):
     agrees("convolution_grad_weight", x, gy, window, groups)
 
 
+@seeded(25)
+@given(st.data(), FEW, *[st.sampled_from([16, 19, 40, 130])] * 2, *[st.integers(6, 23)] * 2)
+def test_convolution_in_tiles(data, batch, channels, filters, height, width):
+    draw, pads = data.draw, st.tuples(*[st.integers(0, 2)] * 2)
+    window = Window((3, 3), (1, 1), draw(pads), draw(pads), (1, 1))
+    x, W = draw(arrays(batch + 1, channels, height, width)), draw(arrays(filters, channels, 3, 3))
+    gy = draw(arrays(batch + 1, filters, *window.output_size((height, width))))
+    agrees("fixed_convolution", x, W, draw(st.none() | arrays(filters)), window, 1, {})
+    agrees("convolution_grad_input", gy, W, x.shape, window, 1)
+    agrees("convolution_grad_weight", x, gy, window, 1)
+
+
 @seeded(60)
 @given(st.data(), windows(), FEW, CHANNELS)
 def test_pooling(data, geometry, batch, channels):

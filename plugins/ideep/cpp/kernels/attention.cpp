@@ -60,7 +60,8 @@ public:
         if (empty) return;
         heads = q.shape[0] * q.shape[1];
         queries = q.shape[2], keys = k.shape[2], depth = q.shape[3], width = v.shape[3];
-        if (std::max(queries, keys) > 1 << 22 || depth + width > 1 << 16) throw Unsupported{"a huge head"};
+        if (std::max(queries, keys) > 1 << 22 || depth + width > 1 << 16)
+            throw Unsupported{"a huge head"};
         query = Heads(q), key = Heads(k), value = Heads(v);
         block = std::min(queries, causal_ && queries <= 256 ? Index{24} : Index{48});
         if (Tensor bias = call.optional(3)) {

@@ -1,6 +1,7 @@
-// Direct convolution on channels-last images. Filters are repacked to what the primitive prefers.
+// Convolution on channels-last images: oneDNN's direct one, with the filters repacked to what it
+// prefers, or under 'auto' Winograd's where that suits.
 #include "call.hpp"
-#include "window.hpp"
+#include "winograd.hpp"
 
 namespace ideep {
 namespace {
@@ -23,6 +24,10 @@ public:
     }
 
     bool is_empty() const { return !window.image.product() || !output.product(); }
+
+    bool prefers_winograd(const Call& call) const {
+        return !call.always && winograd::suits(window, filter[0], window.image[1] / filter[1]);
+    }
 
     // Calls create(x, W, y), with their layouts, on a miss of the cache.
     template <class Create>
@@ -125,11 +130,25 @@ Ref packed_filters(Convolution& plan, const SharedPrimitive& user, const Tensor&
     return capsule;
 }
 
+Tensor winograd_filters(const Tensor& W, PyObject* memo) {
+    constexpr const char* key = "ideep Winograd filters";
+    PyObject* const known = memo ? PyDict_GetItemString(memo, key) : nullptr;
+    const Tensor kept = known ? plain_array(known) : Tensor{};
+    if (kept && kept.shape == winograd::transformed_shape(W)) return dense(kept);
+    const Tensor U = winograd::transformed(W, false);
+    if (memo && PyDict_SetItemString(memo, key, U.owner.get())) throw PythonError{};
+    return U;
+}
+
 Ref convolve(const Call& call, PyObject* memo) {
     const Tensor x = call.input(0), W = call.input(1);
     Convolution plan = with_filters({call[3], x.shape}, W, call.integer(4));
     const Tensor b = call.optional_vector(2, W.shape[0]);
     if (plan.is_empty()) return hand_over();
+    if (plan.prefers_winograd(call)) {
+        return winograd::convolve(x, winograd_filters(W, memo), b.data, plan.window, W.shape[0])
+            .owner;
+    }
     const auto forward =
         plan.find(b ? "biased convolution" : "convolution",
                   [&](auto descriptor, auto src, auto filter, auto... rest) {
@@ -158,6 +177,9 @@ Ref convolution_grad_input(const Call& call) {
     Convolution plan = with_filters({call[3], dims_of(call[2])}, W, call.integer(4));
     expect(gy.shape == plan.output, "a gy of the output's shape");
     if (plan.is_empty()) return hand_over();
+    if (plan.prefers_winograd(call)) {
+        return winograd::grad_input(gy, winograd::transformed(W, true), plan.window).owner;
+    }
     const auto backward =
         plan.find("convolution_grad_input", after_forward([](auto descriptor, auto... rest) {
                       return dnnl_convolution_backward_data_primitive_desc_create(
@@ -179,6 +201,7 @@ Ref convolution_grad_weight(const Call& call) {
     Convolution plan(window, gy.shape[1], groups > 0 ? x.shape[1] / groups : 0, groups);
     expect(gy.shape == plan.output, "a gy of the output's shape");
     if (plan.is_empty()) return hand_over();
+    if (plan.prefers_winograd(call)) return winograd::grad_weight(x, gy, window).owner;
     Tensor gW = empty(plan.filter);
     const auto backward = plan.find(
         "convolution_grad_weight",

@@ -9,6 +9,7 @@
 #include "simd/softmax.hpp"
 #include "simd/statistics.hpp"
 #include "simd/steps.hpp"
+#include "simd/winograd.hpp"
 
 #define DEFINE_FILL(isa)                   \
     void ideep::fill_##isa(Loops& table) { \
@@ -22,6 +23,7 @@
         fill_sequences(table);             \
         fill_softmax(table);               \
         fill_statistics(table);            \
+        fill_winograd(table);              \
         fill_steps(table);                 \
     }
 #define EXPAND(isa) DEFINE_FILL(isa)

@@ -49,6 +49,14 @@ struct CellLoops {
     void (*backward)(CellStep, CellGradients);
 };
 
+// Maps a square of places to another, each place with so many channels. `bias` may be null.
+using TileLoop = void (*)(Index channels, const float* const* from, float* const* to,
+                          const float* bias);
+
+struct WinogradLoops {
+    TileLoop input, filter, filter_grad, output, output_grad;  // only `output` adds a bias
+};
+
 struct Loops {
     const char* name;
 
@@ -104,6 +112,7 @@ struct Loops {
     void (*lstm_grad)(Index units, const float* c_prev, const float* x, const float* c,
                       const float* gc, const float* gh, float* gc_prev, float* gx);
 
+    WinogradLoops winograd;
     CellLoops tanh_cell, relu_cell, lstm_cell, gru_cell;
 
     void (*add_scaled)(Index n, float* target, const float* source, float scale);

@@ -1,0 +1,242 @@
+#include "winograd.hpp"
+
+#include <array>
+
+#include "threads.hpp"
+#include "traverse.hpp"
+
+namespace ideep::winograd {
+namespace {
+
+constexpr int kPoints = 36;
+constexpr Index kTransformCost = 200;  // for one channel of a tile
+
+// Matrices that lie so far apart do not compete for the same cache sets.
+Index spacing(Index size) { return (size + 15) / 16 * 16 | 16; }
+Index quarters(Index length) { return (length + 3) / 4; }
+
+// One matrix for each point, or each tap.
+struct Planes {
+    float* data;
+    Index spacing, row;
+
+    std::array<float*, kPoints> at(Index offset, int count = kPoints) const {
+        std::array<float*, kPoints> places;
+        for (int i = 0; i < count; ++i) places[i] = data + i * spacing + offset;
+        return places;
+    }
+    float* operator[](Index point) const { return data + point * spacing; }
+    Matrix matrix(Index point) const { return {(*this)[point], row, 1}; }
+};
+
+// Channels-last images, cut into a tile for each 4x4 pixels of `output`.
+class Tiles {
+public:
+    Tiles(const Tensor& x, const Dims& output, Index top = 0, Index left = 0)
+        : image(dense_image(x)),
+          channels(x.shape[1]),
+          count(output[0] * quarters(output[2]) * quarters(output[3])),
+          down_(quarters(output[2])),
+          across_(quarters(output[3])),
+          top_(top),
+          left_(left) {}
+
+    // The tile's pixels, with `outside` for those beyond the image.
+    template <int Side>
+    std::array<float*, Side * Side> pixels(Index tile, float* outside) const {
+        const std::size_t height = image.shape[2], width = image.shape[3];
+        const Index band = tile / across_, y = band % down_ * 4 - top_,
+                    x = tile % across_ * 4 - left_;
+        const Index corner = ((band / down_ * Index(height) + y) * Index(width) + x) * channels;
+        std::array<float*, Side * Side> places;
+        for (int i = 0; i < Side; ++i) {
+            for (int j = 0; j < Side; ++j) {
+                const bool inside = std::size_t(y + i) < height && std::size_t(x + j) < width;
+                places[i * Side + j] =
+                    inside ? image.data + (corner + (i * Index(width) + j) * channels) : outside;
+            }
+        }
+        return places;
+    }
+
+    const Tensor image;
+    const Index channels, count;
+
+private:
+    const Index down_, across_, top_, left_;
+};
+
+// What one thread needs besides the transformed tiles.
+struct Own {
+    float *workspace, *discarded;
+};
+
+// Takes the tiles block by block, so that their transforms stay in the cache. Either each thread
+// has blocks of its own, or all threads `share` each stage of each block.
+class Blocks {
+public:
+    Blocks(Index tiles, Index inputs, Index outputs, Index size, bool share)
+        : team(thread_count()),
+          tiles_(tiles),
+          inputs_(inputs),
+          outputs_(outputs),
+          size_(std::min(size, tiles)),
+          share_(share),
+          each_(kPoints * (spacing(size_ * inputs) + spacing(size_ * outputs))),
+          own_(kProductWorkspace + spacing(outputs)),
+          memory_((team * own_ + (share ? 1 : team) * each_) * sizeof(float)),
+          zeros(std::max(inputs, outputs)) {}
+
+    // Call body(first tile, count, V, M, thread, each), where each(count, cost, f) calls
+    // f(item, Own) for so many items.
+    template <class Body>
+    void run(const Body& body) const {
+        const auto own = [&](int thread) {
+            float* const start = memory_.data() + thread * own_;
+            return Own{start, start + kProductWorkspace};
+        };
+        const auto take = [&](Index first, Index end, int thread, const auto& each) {
+            const Planes V{memory_.data() + team * own_ + thread * each_, spacing(size_ * inputs_),
+                           inputs_};
+            const Planes M{V[kPoints], spacing(size_ * outputs_), outputs_};
+            for (; first < end; first += size_) {
+                body(first, std::min(size_, end - first), V, M, thread, each);
+            }
+        };
+        if (share_) {
+            return take(0, tiles_, 0, [&](Index count, Index cost, const auto& f) {
+                parallel_for(count, cost, [&](Index i, Index end, int thread) {
+                    for (; i < end; ++i) f(i, own(thread));
+                });
+            });
+        }
+        parallel_for(tiles_, kParallelWork, [&](Index first, Index end, int thread) {
+            take(first, end, thread, [&](Index count, Index, const auto& f) {
+                for (Index i = 0; i < count; ++i) f(i, own(thread));
+            });
+        });
+    }
+
+    const Index team;
+
+private:
+    const Index tiles_, inputs_, outputs_, size_;
+    const bool share_;
+    const Index each_, own_;
+    const Scratch memory_;
+
+public:
+    std::vector<float> zeros;
+};
+
+// Tiles in a block whose transforms fit the second-level cache, but enough to be worth reading
+// the filters for.
+Index block_size(Index inputs, Index outputs, Index least) {
+    return std::clamp<Index>(1600 / (inputs + outputs) / 6 * 6, least, 48);
+}
+
+Tensor correlate(const Tensor& x, const Tensor& U, const float* bias, const Dims& shape, Index top,
+                 Index left) {
+    const Tiles in(x, shape, top, left), out(empty_image(shape), shape);
+    const Index C = in.channels, K = out.channels;
+    const bool share = C * K >= 128 * 128 || in.count < 12 * thread_count();
+    Blocks blocks(in.count, C, K, share ? 48 : block_size(C, K, 18), share);
+    const Planes filters{U.data, U.shape[1], K};
+    const Loops& simd = loops();
+    blocks.run([&](Index first, Index count, Planes V, Planes M, int, const auto& each) {
+        each(count, kTransformCost * C, [&](Index i, Own) {
+            simd.winograd.input(C, in.pixels<6>(first + i, blocks.zeros.data()).data(),
+                                V.at(i * C).data(), nullptr);
+        });
+        each(kPoints, count * C * K / 8, [&](Index p, Own own) {
+            simd.product({count, K, C, V.matrix(p), filters.matrix(p), M[p], K}, own.workspace);
+        });
+        each(count, kTransformCost * K, [&](Index i, Own own) {
+            simd.winograd.output(K, M.at(i * K).data(),
+                                 out.pixels<4>(first + i, own.discarded).data(), bias);
+        });
+    });
+    return out.image;
+}
+
+// Apply a transform to each pair of channels.
+void transform_filters(TileLoop loop, Index pairs, Planes from, int taps_in, Planes to,
+                       int taps_out) {
+    parallel_for((pairs + 15) / 16, 16 * kTransformCost / 4, [&](Index begin, Index end, int) {
+        const Index at = 16 * begin;
+        loop(std::min(16 * end, pairs) - at, from.at(at, taps_in).data(),
+             to.at(at, taps_out).data(), nullptr);
+    });
+}
+
+}  // namespace
+
+bool suits(const Window& w, Index filters, Index groups) {
+    const Dims ones{1, 1};
+    if (!(w.ksize == Dims{3, 3} && w.stride == ones && w.dilate == ones) || groups != 1 ||
+        std::max({w.before[0], w.before[1], w.after[0], w.after[1]}) > 2) {
+        return false;
+    }
+    const Index height = w.positions[0], width = w.positions[1];
+    const Index tiles = quarters(height) * quarters(width);
+    const Index narrow = std::min(filters, w.image[1]), wide = std::max(filters, w.image[1]);
+    return narrow >= 16 && wide <= 1024 && w.image[0] * tiles >= 12 && height * width >= 8 * tiles;
+}
+
+Dims transformed_shape(const Tensor& W) { return {kPoints, spacing(W.shape[0] * W.shape[1])}; }
+
+Tensor transformed(const Tensor& W, bool backward) {
+    const Index pairs = W.shape[0] * W.shape[1];
+    // (rows, columns, inputs, outputs); backward, the filters are turned round.
+    const Tensor taps = copy_of(W, backward ? Dims{2, 3, 0, 1} : Dims{2, 3, 1, 0});
+    const Planes from =
+        backward ? Planes{taps.data + 8 * pairs, -pairs, 0} : Planes{taps.data, pairs, 0};
+    const Tensor U = empty(transformed_shape(W));
+    transform_filters(loops().winograd.filter, pairs, from, 9, {U.data, U.shape[1], 0}, kPoints);
+    return U;
+}
+
+Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window& w,
+                Index filters) {
+    return correlate(x, U, bias, w.output(filters), w.before[0], w.before[1]);
+}
+
+Tensor grad_input(const Tensor& gy, const Tensor& U, const Window& w) {
+    return correlate(gy, U, nullptr, w.image, 2 - w.before[0], 2 - w.before[1]);
+}
+
+Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
+    const Tiles in(x, gy.shape, w.before[0], w.before[1]), out(gy, gy.shape);
+    const Index C = in.channels, K = out.channels, apart = spacing(C * K), size = kPoints * apart;
+    const bool share = C * K >= 128 * 128 || in.count < 12 * thread_count();
+    Blocks blocks(in.count, C, K, share ? 96 : block_size(C, K, 32), share);
+    const Tensor sums = empty({share ? 1 : blocks.team, size});
+    parallel_for(sums.size, 1,
+                 [&](Index i, Index end, int) { std::fill(sums.data + i, sums.data + end, 0.f); });
+    const Loops& simd = loops();
+    blocks.run([&](Index first, Index count, Planes V, Planes M, int thread, const auto& each) {
+        each(count, kTransformCost * (C + K), [&](Index i, Own) {
+            float* const zeros = blocks.zeros.data();
+            simd.winograd.input(C, in.pixels<6>(first + i, zeros).data(), V.at(i * C).data(),
+                                nullptr);
+            simd.winograd.output_grad(K, out.pixels<4>(first + i, zeros).data(), M.at(i * K).data(),
+                                      nullptr);
+        });
+        each(kPoints, count * C * K / 8, [&](Index p, Own own) {
+            float* const sum = sums.data + thread * size + p * apart;
+            const Product product{K, C, count, M.matrix(p).transposed(), V.matrix(p), sum, C};
+            simd.product(product.added_to_c(), own.workspace);
+        });
+    });
+    parallel_for(size, sums.shape[0] - 1, [&](Index i, Index end, int) {
+        for (Index thread = 1; thread < sums.shape[0]; ++thread) {
+            simd.add(end - i, sums.data + i, sums.data + thread * size + i, sums.data + i, 0);
+        }
+    });
+    const Tensor taps = empty({K, C, 3, 3}, {2, 3, 0, 1});
+    transform_filters(simd.winograd.filter_grad, C * K, {sums.data, apart, 0}, kPoints,
+                      {taps.data, C * K, 0}, 9);
+    return dense(taps);
+}
+
+}  // namespace ideep::winograd
