@@ -20,7 +20,7 @@ def get_trainer_with_mock_updater(
     from kusari.training import Trainer
 
     updater = mock.Mock(iteration=0, epoch=0, epoch_detail=0, previous_epoch_detail=None)
-    updater.is_new_epoch, updater._devices = True, {}
+    updater.is_new_epoch = True
     updater.get_all_optimizers.return_value = {}
 
     def update() -> None:

@@ -14,6 +14,7 @@ from kusari.autograd.variable import as_array
 from kusari.devices.device import Device
 from kusari.devices.registry import is_array
 from kusari.training import stored
+from kusari.training.updaters import ParallelUpdater
 
 #: The version of what ``Trainer.serialize`` writes. Chainer's snapshots, which have none, are 0.
 FORMAT_VERSION = 1
@@ -23,7 +24,9 @@ Settings = dict[str, dict[str, Any]]
 
 def _devices(updater: Any) -> dict[str, Device]:
     """Those in use that have a generator of their own. Asking all would wake up an idle GPU."""
-    used = [getattr(updater, "input_device", None), *getattr(updater, "_devices", {}).values()]
+    used = [getattr(updater, "input_device", None)]
+    if isinstance(updater, ParallelUpdater):
+        used += updater._devices.values()
     for optimizer in updater.get_all_optimizers().values():
         used += [link.device for link in optimizer.target.links()]
     return {
@@ -72,7 +75,7 @@ def carry_settings(updater: Any, start: Settings, saved_start: Settings, saved: 
     for name, values in start.items():
         for key, value in values.items():
             if saved_start.get(name, {}).get(key) == value and key in saved.get(name, {}):
-                setattr(updater.get_optimizer(name).hyperparam, key, saved[name][key])
+                setattr(updater.get_all_optimizers()[name].hyperparam, key, saved[name][key])
 
 
 def scalars(observation: Mapping[str, Any]) -> dict[str, Any]:

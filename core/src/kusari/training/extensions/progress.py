@@ -74,7 +74,8 @@ class Meter:
         start, done_at_start, steps_at_start = self._first
         self._drawn_at, seconds, total = now, now - start, self._total
         if steps > steps_at_start and seconds > 0:
-            status += f", {(steps - steps_at_start) / seconds:.3g} it/s"
+            speed = (steps - steps_at_start) / seconds
+            status += f", {speed:{'.3g' if speed < 100 else ',.0f'}} it/s"
         if total and done_at_start < done < total:
             status += f", {_clock(seconds * (total - done) / (done - done_at_start))} left"
         fraction = min(done / total, 1) if total else None

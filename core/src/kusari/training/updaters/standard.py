@@ -72,6 +72,10 @@ class StandardUpdater(Updater):
         iteration: The number of updates so far.
     """
 
+    # For the subclasses, common in older code, that fill in the attributes by themselves.
+    _device: Device | None = None
+    _input_device: Device | None = None
+
     def __init__(
         self,
         iterator: Any,
