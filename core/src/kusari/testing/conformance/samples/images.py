@@ -34,7 +34,7 @@ def _im2col(x: Array, window: Window, fill: float) -> Array:
 
 def _col2im(col: Array, shape: Shape, window: Window) -> Array:
     flat = numpy.zeros((shape[0], numpy.prod(shape[2:]) + 1, shape[1]), col.dtype)
-    numpy.add.at(flat, (slice(None), _sources(shape[2:], window)), col)
+    numpy.add.at(flat, numpy.s_[:, _sources(shape[2:], window)], col)  # type: ignore[arg-type]
     return flat[:, :-1].transpose(0, 2, 1).reshape(shape)
 
 
