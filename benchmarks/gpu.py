@@ -42,11 +42,13 @@ def _set_precision(models: str, tf32: bool) -> str:
 
 
 def prepare(models: str, function: str, size: Size, tf32: bool) -> dict[str, Any]:
-    """Make the step in this process, and return the losses of its first two calls."""
+    """Make the step in this process, and return its first losses."""
     _current.clear()
     module = importlib.import_module(f"benchmarks.models.{models}")
     step = _current["step"] = getattr(module, function)(_set_precision(models, tf32), **size)
-    return {"values": [float(step()) for _ in range(2)]}
+    losses = [float(step()) for _ in range(2)]
+    # One update in TF32 moves either side's next loss by over 0.1%, and in its own direction.
+    return {"values": losses[:1] if tf32 else losses}
 
 
 def seconds_per_step(seconds: float) -> float:
@@ -61,8 +63,8 @@ def seconds_per_step(seconds: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.3, help="of each side, in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each side, in each round")
     args = parser.parse_args()
     context = multiprocessing.get_context("spawn")
     print("| Step | Precision | PyTorch, ms | Kusari, ms | Ratio |\n|---|---|---|---|---|")

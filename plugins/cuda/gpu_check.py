@@ -17,7 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROJECTS = ("core", "plugins/native", "plugins/cuda", "compat")
 WORKERS = min(os.cpu_count() or 1, 12)  # most of their time goes to CuPy's compiler
-TESTS = ("tests", "plugins/cuda/tests/test_on_gpu.py")
+TESTS = ("tests", "--ignore=tests/test_packaging.py", "plugins/cuda/tests/test_on_gpu.py")
 PRECONDITION = "import kusari, kusari_cuda.dnn as d; kusari.get_device('@cupy'); d.library.load()"
 STEPS = {
     "doctor": ["-m", "kusari", "doctor"],

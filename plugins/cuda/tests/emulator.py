@@ -82,7 +82,8 @@ class HostLauncher(Launcher):
             return stack.mT if matrices.transposed else stack
 
         product = read(a, gemm.a, (gemm.m, gemm.k)) @ read(b, gemm.b, (gemm.k, gemm.n))
-        c[...] = scale * product.reshape(c.shape)
+        c = as_strided(c, product.shape, numpy.array([gemm.step, gemm.n, 1]) * c.itemsize)
+        c[...] = scale * product + (c if gemm.accumulates else 0)
 
     def next_seed(self):
         return int(numpy.random.randint(2**62))

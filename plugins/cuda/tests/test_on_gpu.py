@@ -6,6 +6,8 @@ import threading
 import cupy
 import numpy
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import assert_close
 
 import kusari
@@ -89,6 +91,53 @@ def test_float32_is_rounded_to_tf32_only_on_request(device, function):
         with on_gpu(use_cudnn_tensor_core=level):
             errors[level] = abs(function(*device.send((x, W))).array.get() - exact).max()
     assert errors["auto"] < 1e-3 < errors["always"] < 0.1
+
+
+def agrees_with_the_host(device, function, arrays, dtype):
+    def run(send):
+        xs = [kusari.Variable(send(array.astype(dtype))) for array in arrays]
+        y = function(*xs)
+        return [y, *kusari.grad([y], xs, [kusari.Variable(send(normal(*y.shape, dtype=dtype)))])]
+
+    for actual, expected in zip(run(device.send), run(lambda a: a.astype("d")), strict=True):
+        assert_close(actual, expected.array)
+
+
+#: Along one axis: the filter's size, the stride, the padding, the dilation, and spare pixels.
+AXIS = st.tuples(*(st.integers(low, low + 2) for low in (1, 1, 0, 1)), st.integers(0, 9))
+WIDTH = st.sampled_from([1, 3, 8, 32])
+
+
+@settings(max_examples=120, deadline=None, derandomize=True, database=None)
+@given(st.lists(AXIS, min_size=1, max_size=3), WIDTH, WIDTH, st.integers(1, 3), st.data())
+def test_cudnn_convolves_rightly_in_any_geometry(axes, inputs, outputs, groups, data):
+    ksize, stride, pad, dilate, _ = zip(*axes, strict=True)
+    size = [(k - 1) * d + 1 + spare for k, _, _, d, spare in axes]
+    arrays = normal(2, inputs * groups, *size), normal(outputs * groups, inputs, *ksize)
+    options = None, stride, pad, data.draw(st.booleans()), dilate, groups
+    with on_gpu(use_cudnn="always") as gpu:
+        dtype = data.draw(st.sampled_from("ef"))
+        agrees_with_the_host(gpu.device, lambda *a: F.convolution_nd(*a, *options), arrays, dtype)
+
+
+@pytest.mark.parametrize("dtype", "ef")
+def test_long_causal_attention(device, dtype):
+    def attend(x):
+        heads = F.separate(F.transpose(x, (2, 0, 3, 1, 4)))
+        return F.scaled_dot_product_attention(*heads, is_causal=True)
+
+    agrees_with_the_host(device, attend, [normal(2, 600, 3, 2, 16)], dtype)
+
+
+def test_batch_normalization_of_a_large_batch(device):
+    arrays = normal(32, 72, 30, 30) + 5, normal(72), normal(72) + 1
+    for _ in range(3):
+        agrees_with_the_host(device, F.batch_normalization, arrays, "f")
+
+
+def test_a_singular_matrix_is_an_error_under_debug():
+    with on_gpu(debug=True), pytest.raises(numpy.linalg.LinAlgError, match="singular"):
+        F.inv(cupy.zeros((2, 2), "f"))
 
 
 def test_deterministic_gradients_repeat_bit_for_bit(device):

@@ -9,6 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from kusari.extend import Window, kernels_of
 from kusari.testing.conformance import check_kernel
+from kusari_cuda.fused import attention
 
 SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -57,6 +58,12 @@ def test_joining_parts_of_any_strides(device, data, shape, count):
     parts, axis = list(data.draw(views((count, *shape)))), data.draw(st.integers(0, len(shape) - 1))
     joined = device.table.kernels["concat"](parts, axis)
     numpy.testing.assert_array_equal(joined, numpy.concatenate(parts, axis), strict=True)
+
+
+@pytest.mark.parametrize("kernel", ["attention", "attention_grad"])
+def test_causal_attention_in_bands(device, kernel, monkeypatch):
+    monkeypatch.setattr(attention, "BAND", 17)
+    assert check_kernel(device, kernel).status == "own"
 
 
 def test_long_rows_and_tall_columns(device):

@@ -19,14 +19,13 @@ from kusari_cuda.handles import Handle, PerThread
 
 _KEY_STEP = 0x9E3779B97F4A7C15  # far from small numbers, so that seeds 1 and 2 share no keys
 _SUM_IN_FULL_PRECISION = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
+_ANY_ALGORITHM = cublas.CUBLAS_GEMM_DEFAULT
 #: By item size: the type of the matrices, of the arithmetic, and of alpha and beta.
 _GEMM_TYPES: dict[int, tuple[int, int, Any]] = {
-    2: (runtime.CUDA_R_16F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float),
-    4: (runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float),
-    8: (runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F, ctypes.c_double),
+    2: (runtime.CUDA_R_16F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float * 2),
+    4: (runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float * 2),
+    8: (runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F, ctypes.c_double * 2),
 }
-_ZERO = ctypes.c_double(0)  # and so is its first half, as a float
-_ZERO_ADDRESS = ctypes.addressof(_ZERO)
 
 
 def _create_blas_handle() -> Handle:
@@ -58,19 +57,21 @@ class CupyLauncher(Launcher):
         return _module(module, bits).get_function(name).kernel
 
     def gemm(self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool) -> None:
-        kind, compute, scalar = _GEMM_TYPES[c.itemsize]
-        if tf32 and c.itemsize == 4:
+        m, n, k, count, (op_a, lda, step_a), (op_b, ldb, step_b), step, accumulates = gemm
+        itemsize = c.itemsize
+        kind, compute, pair = _GEMM_TYPES[itemsize]
+        if tf32 and itemsize == 4:
             compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
-        alpha, (m, n, k, count, (op_a, lda, step_a), (op_b, ldb, step_b)) = scalar(scale), gemm
+        factors = pair(scale, accumulates)
+        alpha = ctypes.addressof(factors)
         # cuBLAS is column-major, so it is asked for the transposed product.
-        head = self._blas.value.value, op_b, op_a, n, m, k, ctypes.addressof(alpha)
-        left, right = (b.data.ptr, kind, ldb), (a.data.ptr, kind, lda)
-        result, how = (_ZERO_ADDRESS, c.data.ptr, kind, n), (compute, cublas.CUBLAS_GEMM_DEFAULT)
+        head = self._blas.value.value, op_b, op_a, n, m, k, alpha, b.data.ptr, kind, ldb
+        right, result = (a.data.ptr, kind, lda), (alpha + max(itemsize, 4), c.data.ptr, kind, n)
         if count == 1:
-            cublas.gemmEx(*head, *left, *right, *result, *how)
+            cublas.gemmEx(*head, *right, *result, compute, _ANY_ALGORITHM)
         else:
-            batch = m * n, count
-            cublas.gemmStridedBatchedEx(*head, *left, step_b, *right, step_a, *result, *batch, *how)
+            how = step, count, compute, _ANY_ALGORITHM
+            cublas.gemmStridedBatchedEx(*head, step_b, *right, step_a, *result, *how)
 
     # The key is the one behind CuPy's own random kernels, so cupy.random.seed reaches ours too.
     @property

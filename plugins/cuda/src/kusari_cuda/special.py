@@ -1,11 +1,14 @@
-"""Special functions, from CuPy's counterpart of SciPy, which loads on use."""
+"""What CuPy does unlike NumPy: special functions, and errors in linear algebra."""
 
 from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
 
-from kusari.extend import Array, KernelTable
+import cupy
+import cupyx
+
+from kusari.extend import Array, KernelTable, array_kernels, config
 from kusari_cuda.fused.launcher import accumulator
 
 _NAMES = "erfc erfcx erfinv erfcinv ndtr ndtri log_ndtr gammaln digamma polygamma zeta"
@@ -21,7 +24,20 @@ def _from_cupyx(name: str) -> Callable[..., Array]:
     return kernel
 
 
+def _raising_under_debug(name: str) -> Callable[[Array], Array]:
+    inherited = array_kernels(cupy).kernels[name]
+
+    def kernel(a: Array) -> Array:
+        # To learn that a matrix is singular is to wait for the GPU.
+        with cupyx.errstate(linalg="raise" if config.debug else "ignore"):
+            return inherited(a)
+
+    return kernel
+
+
 def register(table: KernelTable) -> None:
     """Add the kernels to ``table``."""
     for name in _NAMES.split():
         table[name] = _from_cupyx(name)
+    for name in ("inv", "cholesky"):
+        table[name] = _raising_under_debug(name)

@@ -125,12 +125,17 @@ struct Heads {  // of the scores (batch, heads, queries, keys), with the bias's 
   Index heads, queries, stride[4];
 };
 
+// Under a causal mask, query 0 sees `first_sees` keys and each other one more. 0 means no mask.
+INLINE Index visible_keys(const Matrix& m, Index query, Index first_sees) {
+  return first_sees && first_sees + query < m.columns ? first_sees + query : m.columns;
+}
+
 // y may be scores itself. The bias need not be dense or aligned.
 KERNEL attention_weights(const Matrix m, T* y, const T* scores, const T* bias, const Heads h,
-                         Index causal, double scale) {
+                         Index first_sees, double scale) {
   each_row(m, [&](auto row) {
     const Index query = row.number % h.queries, head = row.number / h.queries;
-    const Index visible = causal && query < m.columns ? query + 1 : m.columns;
+    const Index visible = visible_keys(m, query, first_sees);
     const Index offset = head / h.heads * h.stride[0] + head % h.heads * h.stride[1] + query * h.stride[2];
     const auto score = [&](A v, Index c) {
       if (c >= visible) return -infinity();
@@ -147,12 +152,12 @@ KERNEL attention_weights(const Matrix m, T* y, const T* scores, const T* bias, c
   });
 }
 
-// In place, from the gradient of the weights to that of the scores. It reads nothing that a causal
-// mask hides, for which `queries` is their number, and else 0.
-KERNEL attention_weights_grad(const Matrix m, T* g, const T* weights, Index queries) {
+// In place, from the gradient of the weights to that of the scores.
+KERNEL attention_weights_grad(const Matrix m, T* g, const T* weights, Index queries,
+                              Index first_sees) {
   each_row(m, [&](auto row) {
     auto seen = row;
-    if (queries && row.number % queries < m.columns) seen.columns = row.number % queries + 1;
+    seen.columns = visible_keys(m, row.number % queries, first_sees);
     const A dot = seen.sum(weights, g, [](A p, A gp, Index) { return p * gp; });
     seen.write(g, weights, g, [&](A p, A gp, Index) { return p * (gp - dot); });
     row.clear(g, seen.columns);

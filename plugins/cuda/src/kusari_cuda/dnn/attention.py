@@ -19,9 +19,7 @@ Tensor = tuple[Shape, Shape]
 
 
 def _dense(shape: Shape) -> Tensor:
-    """(B, H, L, E) with the heads side by side, where the layers before and after want them."""
-    _, heads, length, width = shape
-    return shape, (2 * length * heads * width, 2 * width, 2 * heads * width, 2)
+    return shape, layout.heads_together(shape, 2)
 
 
 def _statistics(query: Shape) -> Tensor:

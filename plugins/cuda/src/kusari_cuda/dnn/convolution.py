@@ -30,9 +30,9 @@ def build_plan(
     size = shapes[2 if operation == "dgrad" else 0][2:]
     if len(size) > 3:
         raise Unsupported("more than three spatial axes")
-    symmetric = window._replace(pad_after=window.pad_before)
-    if symmetric.output_size(size) == window.output_size(size):
-        window = symmetric  # the same result, from many more engines
+    # With uneven padding, cuDNN 9.19 gave wrong filter gradients on a Hopper GPU.
+    if window._replace(pad_after=window.pad_before).output_size(size) != window.output_size(size):
+        raise Unsupported("uneven padding")
     if len(size) == 1:
         window = Window(*((n, *old) for n, old in zip((1, 1, 0, 0, 1), window, strict=True)))
     graph = Graph(target, dtype, options)
@@ -42,8 +42,7 @@ def build_plan(
     )
     tensor = getattr(graph.operations, f"conv_{operation}")(
         *(graph.input(*each) for each in inputs),
-        pre_padding=window.pad_before,
-        post_padding=window.pad_after,
+        padding=window.pad_before,
         stride=window.stride,
         dilation=window.dilate,
     )

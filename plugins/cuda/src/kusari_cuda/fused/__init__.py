@@ -1,7 +1,17 @@
 """Kusari's own CUDA kernels: the sources are in ``cu/``, and these modules launch them."""
 
 from kusari.extend import KernelTable
-from kusari_cuda.fused import columns, copies, lookup, pointwise, products, rows, steps, windows
+from kusari_cuda.fused import (
+    attention,
+    columns,
+    copies,
+    lookup,
+    pointwise,
+    products,
+    rows,
+    steps,
+    windows,
+)
 from kusari_cuda.fused.launcher import FLOAT32, Launcher
 from kusari_cuda.options import Options
 
@@ -10,4 +20,5 @@ def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
     """Add all of them to ``table``."""
     for family in (pointwise, copies, rows, columns, windows, lookup, steps):
         family.register(table, gpu)
-    products.register(table, gpu, tf32=options.allows_tensor_cores(FLOAT32))
+    for multiplying in (products, attention):
+        multiplying.register(table, gpu, tf32=options.allows_tensor_cores(FLOAT32))

@@ -9,9 +9,9 @@ from kusari.extend import Array, Axes, Cache, KernelTable, Shape
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import THREADS, Launcher
 
-_SUMMING_BLOCKS = 528  # four for each multiprocessor of an H100; at most 2 * MAX_SHARED_STRIPS
-_UPDATING_BLOCKS = 8192
-_WIDEST = 32
+_SUMMING_BLOCKS = 792  # six for each multiprocessor of an H100; at most 2 * MAX_SHARED_STRIPS
+_UPDATING_BLOCKS = 16384
+_WIDEST = 16
 _launches = itertools.count()
 
 

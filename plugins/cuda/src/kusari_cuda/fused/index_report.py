@@ -7,6 +7,8 @@ from typing import Any
 
 from kusari.extend import IndexOutOfRange
 
+_SUBJECTS_KEPT = 4096
+
 
 class IndexReport:
     """The host memory that the ``check_indices`` kernel writes to.
@@ -26,6 +28,9 @@ class IndexReport:
 
     def number(self, what: str) -> int:
         """The number that stands for ``what`` in a report."""
+        if len(self._subjects) >= _SUBJECTS_KEPT:  # some spell out shapes, so they have no end
+            self.raise_pending(wait=True)
+            self._subjects.clear()
         return self._subjects.setdefault(what, len(self._subjects))
 
     def raise_pending(self, wait: bool = False) -> None:

@@ -30,7 +30,7 @@ class Matrices(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """``batch`` products of (m, k) by (k, n) matrices."""
+    """``batch`` products of (m, k) by (k, n) matrices, into dense ones that lie ``step`` apart."""
 
     m: int
     n: int
@@ -38,6 +38,8 @@ class Gemm(NamedTuple):
     batch: int
     a: Matrices
     b: Matrices
+    step: int = 0
+    accumulates: bool = False
 
 
 class Launcher:
@@ -70,7 +72,7 @@ class Launcher:
         raise NotImplementedError
 
     def gemm(self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool) -> None:
-        """Set the C-contiguous ``c`` to ``scale`` times the products."""
+        """Store ``scale`` times the products in the memory of ``c``, or add them to it."""
         raise NotImplementedError
 
     def function(self, name: str, itemsize: int) -> Function:

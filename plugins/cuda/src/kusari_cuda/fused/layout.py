@@ -35,6 +35,12 @@ def innermost(shape: Shape, axis: int, itemsize: int) -> Shape:
 
 
 @cached
+def heads_together(shape: Shape, itemsize: int) -> Shape:
+    """Dense strides for attention's (B, H, L, E) as the layers around it have it: (B, L, H, E)."""
+    return _packed(shape, (0, 2, 1, 3), itemsize)
+
+
+@cached
 def same_order(shape: Shape, strides: Shape, itemsize: int) -> Shape:
     """Dense strides that order the axes as ``strides`` do; C order for a broadcast array."""
     axes = range(len(shape))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, KernelTable, Shape, Window
-from kusari_cuda.fused import columns, layout, rows
+from kusari_cuda.fused import columns, layout
 from kusari_cuda.fused.launcher import Gemm, Launcher, Matrices
 
 _INT_LIMIT = 2**31
@@ -46,7 +47,7 @@ def _plan(
         found = _matrices(shape, strides, batch, itemsize)
         operands.append(found and found._replace(transposed=found.transposed != flip))
     (m, k), (_, n) = sizes
-    return (*batch, m, n), Gemm(m, n, k, math.prod(batch), *operands)  # type: ignore[arg-type]
+    return (*batch, m, n), Gemm(m, n, k, math.prod(batch), *operands, m * n)  # type: ignore[arg-type, call-arg]
 
 
 @layout.cached
@@ -56,25 +57,44 @@ def is_pointwise(window: Window, groups: int) -> bool:
     return unpadded and {groups, *window.ksize, *window.stride} == {1}
 
 
+def suit(a: Array, b: Array) -> bool:
+    """Whether cuBLAS can multiply these."""
+    return a.dtype.kind == "f" and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
+
+
+def _spread(gpu: Launcher, x: Array, batch: Shape) -> Array:
+    if x.shape[:-2] != batch:
+        x = gpu.xp.broadcast_to(x, batch + x.shape[-2:])
+    return gpu.packed(x)
+
+
+def multiply(
+    gpu: Launcher,
+    tf32: bool,
+    a: Array,
+    b: Array,
+    transposes: Transposes,
+    scale: float = 1.0,
+    into: Array = None,
+    accumulates: bool = False,
+) -> Array:
+    """``scale * a @ b``: a new array, or ``into`` some rows of each matrix of a packed one."""
+    shape, gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)
+    if gemm.a is None or gemm.b is None:
+        a = a if gemm.a else _spread(gpu, a, shape[:-2])
+        b = b if gemm.b else _spread(gpu, b, shape[:-2])
+        gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)[1]
+    if into is None:
+        into = gpu.empty(shape, a.dtype)
+    else:
+        gemm = gemm._replace(step=into.strides[-3] // a.itemsize, accumulates=accumulates)
+    gpu.gemm(gemm, into, a, b, scale, tf32)
+    return into
+
+
 def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
     """Add the kernels to ``table``."""
-
-    def spread(x: Array, batch: Shape) -> Array:
-        if x.shape[:-2] != batch:
-            x = gpu.xp.broadcast_to(x, batch + x.shape[-2:])
-        return gpu.packed(x)
-
-    def product(a: Array, b: Array, transposes: Transposes, scale: float = 1.0) -> Array:
-        shape, gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)
-        if gemm.a is None or gemm.b is None:
-            a, b = a if gemm.a else spread(a, shape[:-2]), b if gemm.b else spread(b, shape[:-2])
-            gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)[1]
-        c = gpu.empty(shape, a.dtype)
-        gpu.gemm(gemm, c, a, b, scale, tf32)
-        return c
-
-    def suit(a: Array, b: Array) -> bool:
-        return a.dtype.kind == "f" and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
+    product = functools.partial(multiply, gpu, tf32)
 
     @table.kernel
     def matmul(a: Array, b: Array) -> Any:
@@ -127,27 +147,3 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
         gemm = Gemm(outputs, inputs, x.size // inputs, 1, *operands)
         gpu.gemm(gemm, gW, gpu.packed(gy, 1), gpu.packed(x, 1), 1.0, tf32)
         return gW
-
-    # float16 is left to the composition, which keeps the scores in float32.
-    @table.kernel
-    def attention(
-        query: Array, key: Array, value: Array, bias: Array, causal: bool, scale: float
-    ) -> Any:
-        if query.itemsize == 2 or not suit(query, key) or not value.size:
-            return NotImplemented
-        query, key, value = gpu.packed(query), gpu.packed(key), gpu.packed(value)
-        scores = product(query, key, RIGHT_T)
-        weights = rows.weigh_scores(gpu, scores, scores, bias, causal, scale)
-        return product(weights, value, PLAIN), (query, key, value, weights)
-
-    @table.kernel
-    def attention_grad(*args: Any) -> Any:
-        bias, _, gy, causal, scale, bias_needed, cache = args[3:]
-        if cache is None or (bias_needed and bias is not None):
-            return NotImplemented
-        (query, key, value, weights), gy = cache, gpu.packed(gy)
-        gscores = product(gy, value, RIGHT_T)
-        (queries, keys), name = weights.shape[2:], "rows.attention_weights_grad"
-        rows.launch(gpu, name, weights, keys, gscores, weights, queries if causal else 0)
-        gquery, gkey = product(gscores, key, PLAIN, scale), product(gscores, query, LEFT_T, scale)
-        return gquery, gkey, product(weights, gy, LEFT_T), None

@@ -1,4 +1,4 @@
-"""Softmax, cross entropy, attention weights and layer normalization: reductions along rows."""
+"""Softmax, cross entropy and layer normalization: reductions along rows."""
 
 from __future__ import annotations
 
@@ -29,23 +29,6 @@ def launch(gpu: Launcher, name: str, like: Array, length: int, *args: Any) -> No
         gpu.function(name, like.itemsize)(grid, block, (matrix, *args))
 
 
-@layout.cached
-def _heads(shape: Shape, bias_shape: Shape, bias_strides: Shape, itemsize: int) -> Any:
-    steps = [0 if n == 1 else s // itemsize for n, s in zip(bias_shape, bias_strides, strict=True)]
-    return layout.struct([shape[1], shape[2], *steps])
-
-
-def weigh_scores(
-    gpu: Launcher, y: Array, scores: Array, bias: Array, causal: bool, scale: float
-) -> Array:
-    """``attention_weights`` of packed ``scores`` into ``y``, which may be the same array."""
-    described = ((1,) * 4,) * 2 if bias is None else (bias.shape, bias.strides)
-    heads = _heads(y.shape, *described, y.itemsize)
-    args = y, scores, bias, heads, int(causal), float(scale)
-    launch(gpu, "rows.attention_weights", y, y.shape[3], *args)
-    return y
-
-
 def register(table: KernelTable, gpu: Launcher) -> None:
     """Add the kernels to ``table``."""
 
@@ -61,11 +44,6 @@ def register(table: KernelTable, gpu: Launcher) -> None:
 
     for name in ("softmax", "softmax_grad", "log_softmax", "log_softmax_grad"):
         table[name] = along_axis(f"rows.{name}")
-
-    @table.kernel
-    def attention_weights(scores: Array, bias: Array, causal: bool, scale: float) -> Array:
-        y = gpu.empty(scores.shape, scores.dtype)
-        return weigh_scores(gpu, y, gpu.packed(scores), bias, causal, scale)
 
     def row_pairs(x: Array) -> Cache:
         return gpu.pairs(x.shape[0], x.itemsize)
