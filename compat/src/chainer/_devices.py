@@ -20,7 +20,7 @@ class _ByName(type):
     prefixes: tuple[str, ...]
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Device) and instance.name.partition(":")[0] in cls.prefixes
+        return isinstance(instance, Device) and str(instance).partition(":")[0] in cls.prefixes
 
     def from_array(cls, array: Any) -> Device | None:
         """The array's device if it is of this class, else ``None``."""

@@ -65,7 +65,7 @@ class Device:
 
     def is_array_supported(self, array: Any) -> bool:
         """Whether ``array`` lives here. Backends with several devices tell them apart in this."""
-        return isinstance(array, self.array_type)
+        return isinstance(array, self.supported_array_types)
 
     def send(self, arrays: Any) -> Any:
         """Bring an array, ``None``, or nested lists and tuples of those to this device."""
