@@ -112,3 +112,8 @@ def test_as_strided_never_leaves_the_array(backend, layout):
     with pytest.raises(ValueError, match="as_strided"):
         F.as_strided(backend.get_array(uniform(6)), *layout)
         backend.device.synchronize()
+
+
+def test_an_empty_mask_fits_any_axis(backend):
+    x, mask = uniform(4, 3), numpy.zeros(0, bool)
+    check(backend, F.get_item, lambda x, mask: x[mask], x, mask)

@@ -67,7 +67,7 @@ def test_permutate_wants_each_position_once(backend, order, message):
         backend.device.synchronize()
 
 
-@pytest.mark.parametrize("padding", [0.5, numpy.nan, numpy.inf])
+@pytest.mark.parametrize("padding", [0.5, numpy.nan, numpy.inf, -1])
 def test_integers_never_truncate_their_padding(padding):
-    with pytest.raises(InvalidType, match="holds the padding"):
-        F.pad_sequence([numpy.arange(2)], 3, padding)
+    with pytest.raises(InvalidType, match="pad_sequence.*holds the number"):
+        F.pad_sequence([numpy.arange(2, dtype="B")], 3, padding)

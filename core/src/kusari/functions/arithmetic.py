@@ -22,7 +22,7 @@ __all__ = ["add"]
 _NUMBERS = (int, float, numpy.number)
 
 
-def _exactly(operation: str, number: Any, x: Array) -> Any:
+def exactly(operation: str, number: Any, x: Array) -> Any:
     """``number`` for use beside ``x``, unless the dtype of ``x`` would truncate it."""
     if x.dtype.kind == "f":
         return number
@@ -154,7 +154,7 @@ class WithConstant(Op):
             return self.value
         if x.dtype.kind == "b":
             raise self.invalid("numbers", x)
-        return _exactly(type(self).__name__, self.value, x)
+        return exactly(type(self).__name__, self.value, x)
 
 
 class AddConstant(WithConstant):
@@ -287,7 +287,7 @@ def as_operands(operation: str, a: Any, b: Any) -> tuple[Any, Any]:
     if isinstance(b, _NUMBERS):
         if not isinstance(a, _NUMBERS):
             like = as_variable(a)
-            number = _exactly(operation, b.item() if isinstance(b, numpy.generic) else b, like)
+            number = exactly(operation, b.item() if isinstance(b, numpy.generic) else b, like)
             return a, kernels_of(like.device).full((), number, like.dtype)
     elif isinstance(a, _NUMBERS):
         return as_operands(operation, b, a)[::-1]

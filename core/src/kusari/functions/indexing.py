@@ -35,6 +35,8 @@ def _entry(entry: Any) -> Any:
     if isinstance(entry, slice):
         entry.indices(0)  # refuses bounds that are no integers, and a step of 0
         return entry
+    if is_array(entry) and entry.shape == (0,) and entry.dtype.kind == "b":
+        entry = []  # NumPy lets an empty mask index an axis of any length
     if isinstance(entry, (list, tuple, range, bool, numpy.bool_)):
         array = numpy.asarray(entry)
         return array if array.size else array.astype(numpy.int64)

@@ -12,6 +12,7 @@ from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.device import Device, HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.errors import InvalidType, invalid_type
+from kusari.functions.arithmetic import exactly
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
@@ -154,8 +155,7 @@ def pad_sequence(xs: Iterable[Any], length: int | None = None, padding: float = 
         raise invalid_type("pad_sequence", f"sequences no longer than {total}", longest)
     k, rest = kernels_of(first.device), first.shape[1:]
     value = numpy.asarray(padding).item()
-    if first.dtype.kind != "f" and not float(value).is_integer():
-        raise invalid_type("pad_sequence", f"a dtype that holds the padding {value}", first)
+    value = bool(value) if first.dtype.kind == "b" else exactly("pad_sequence", value, first)
     filler = k.full((total, *rest), value, first.dtype)
     tails = {n: k.get_item(filler, (slice(n, None),)) for n in {x.shape[0] for x in xs}}
     pieces = [piece for x in xs for piece in (x, tails[x.shape[0]])]
