@@ -69,5 +69,5 @@ def test_permutate_wants_each_position_once(backend, order, message):
 
 @pytest.mark.parametrize("padding", [0.5, numpy.nan, numpy.inf, -1])
 def test_integers_never_truncate_their_padding(padding):
-    with pytest.raises(InvalidType, match="pad_sequence.*holds the number"):
+    with pytest.raises(InvalidType, match=r"pad_sequence.*holds the number"):
         F.pad_sequence([numpy.arange(2, dtype="B")], 3, padding)
