@@ -15,7 +15,7 @@ import kusari.functions as F
 import kusari.links as L
 from kusari.iterators import SerialIterator
 from kusari.link_hooks import SpectralNormalization
-from kusari.training import StandardUpdater, Trainer
+from kusari.training import StandardUpdater, Trainer, extensions
 
 EPOCHS = {"digits": 60, "fashion-mnist": 5}
 NOISE = 32
@@ -44,6 +44,7 @@ class Generator(kusari.Chain):
 def make_critic(side: int) -> kusari.Sequential:
     """Scores real pictures high. No layer can stretch its input, which keeps the game stable."""
     return kusari.Sequential(
+        lambda x: 8 * x - 2,  # only here can differences grow, so that they reach the hinge
         L.Convolution2D(1, 32, ksize=4, stride=2, pad=1).add_hook(SpectralNormalization()),
         F.leaky_relu,
         L.Convolution2D(32, 64, ksize=4, stride=2, pad=1).add_hook(SpectralNormalization()),
@@ -93,12 +94,16 @@ def main(argv: list[str] | None = None) -> None:
 
     generator = Generator(side)
     optimizers = {
-        "generator": kusari.optimizers.Adam(0.001, beta1=0.5).setup(generator),
-        "critic": kusari.optimizers.Adam(0.002, beta1=0.5).setup(make_critic(side)),
+        "generator": kusari.optimizers.Adam(0.001, beta1=0, beta2=0.9).setup(generator),
+        "critic": kusari.optimizers.Adam(0.004, beta1=0, beta2=0.9).setup(make_critic(side)),
     }
     updater = GanUpdater(SerialIterator(train, 64), optimizers, device=device)
     out = args.out / f"gan-{args.dataset}"
     trainer = Trainer(updater, (epochs, "epoch"), out)
+    for optimizer in optimizers.values():  # or else the two would circle each other to the end
+        trainer.extend(
+            extensions.CosineShift("alpha", epochs, optimizer=optimizer), trigger=(1, "epoch")
+        )
     noise, path = draw_noise(GRID * GRID), out / "pictures.png"
     trainer.extend(lambda _: save_grid(generator, noise, path), "pictures", (1, "epoch"))
     common.run(trainer, ["generator/loss", "critic/loss"], [], args.resume)

@@ -76,7 +76,8 @@ def read_text(path: Path | None) -> str:
     if path is None:
         from pydoc_data.topics import topics
 
-        return "\n".join(dict.fromkeys(topics.values()))
+        lines = (" ".join(line.split()) for line in "\n".join(topics.values()).splitlines())
+        return "\n".join(dict.fromkeys(line for line in lines if line[:1].isalpha()))  # no tables
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeDecodeError as error:
