@@ -93,7 +93,7 @@ class Meter:
         gauge = " {percentage:3.0f}%|{bar}|" if self._total else ":"
         options: dict[str, Any] = {}
         if self._bar_class is tqdm:
-            columns = shutil.get_terminal_size().columns
+            columns, options["nrows"] = shutil.get_terminal_size()  # also if it reports no size
             options["ncols"] = min(columns - 1, self._width + _TEXT_COLUMNS)
         layout = title + gauge + " {desc}"
         return self._bar_class(
