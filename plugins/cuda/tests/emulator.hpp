@@ -112,6 +112,7 @@ inline unsigned atomicInc(unsigned* target, unsigned most) {
   return std::exchange(*target, *target < most ? *target + 1 : 0);
 }
 
+inline void __syncwarp() { emulator::pause(); }
 inline void __threadfence() {}
 
 inline float __int_as_float(int bits) {

@@ -45,7 +45,7 @@ class HostLauncher(Launcher):
     @staticmethod
     def _build(folder, module, bits):
         text, path = sources.source(module, bits), folder / f"{module}{bits}.so"
-        barriers = int("__syncthreads" in text)
+        barriers = int("__sync" in text)
         text += "".join(f"LAUNCHER({name}, {barriers})\n" for name in sources.kernel_names(module))
         command = ["g++", *FLAGS.split(), "-include", HEADER, "-x", "c++", "-", "-o", path]
         subprocess.run(command, input=text, text=True, check=True)

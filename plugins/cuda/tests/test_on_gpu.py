@@ -120,13 +120,16 @@ def test_cudnn_convolves_rightly_in_any_geometry(axes, inputs, outputs, groups, 
         agrees_with_the_host(gpu.device, lambda *a: F.convolution_nd(*a, *options), arrays, dtype)
 
 
-@pytest.mark.parametrize("dtype", "ef")
-def test_long_causal_attention(device, dtype):
+@pytest.mark.parametrize("batch", [1, 6])  # on either side of small_attention.MOST_WORK
+@pytest.mark.parametrize("level", ["never", "auto"])
+@pytest.mark.parametrize("dtype", "efd")
+def test_long_causal_attention(device, dtype, level, batch):
     def attend(x):
         heads = F.separate(F.transpose(x, (2, 0, 3, 1, 4)))
         return F.scaled_dot_product_attention(*heads, is_causal=True)
 
-    agrees_with_the_host(device, attend, [normal(2, 600, 3, 2, 16)], dtype)
+    with on_gpu(use_cudnn=level):
+        agrees_with_the_host(device, attend, [normal(batch, 600, 3, 2, 40)], dtype)
 
 
 def test_batch_normalization_of_a_large_batch(device):

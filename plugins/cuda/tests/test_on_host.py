@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 
 from kusari.extend import Window, kernels_of
 from kusari.testing.conformance import check_kernel
-from kusari_cuda.fused import attention
+from kusari_cuda.fused import attention, small_attention
 
 SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
@@ -63,6 +63,7 @@ def test_joining_parts_of_any_strides(device, data, shape, count):
 @pytest.mark.parametrize("kernel", ["attention", "attention_grad"])
 def test_causal_attention_in_bands(device, kernel, monkeypatch):
     monkeypatch.setattr(attention, "BAND", 17)
+    monkeypatch.setattr(small_attention, "MOST_WORK", 0)
     assert check_kernel(device, kernel).status == "own"
 
 

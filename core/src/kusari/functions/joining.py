@@ -114,7 +114,8 @@ class Separate(Op):
     def vjp(self, k: Kernels, *gys: Array) -> Array:
         some, axis = next(gy for gy in gys if gy is not None), self.axis
         shape = (*some.shape[:axis], 1, *some.shape[axis:])
-        zeros = k.broadcast_to(k.full((), 0, some.dtype), shape)
+        missing = any(gy is None for gy in gys)
+        zeros = k.broadcast_to(k.full((), 0, some.dtype), shape) if missing else None
         return k.concat([zeros if gy is None else k.reshape(gy, shape) for gy in gys], axis)
 
 

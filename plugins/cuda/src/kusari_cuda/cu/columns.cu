@@ -1,6 +1,7 @@
 // Kernels that work down the columns of a matrix: channels-last batch normalization, and the
 // gradients of per-column vectors. threadIdx.x picks the columns, and the y axis of both block and
-// grid shares out the rows.
+// grid shares out the rows. Each kernel starts at the end where the one before it in a residual
+// network stops, because that part is still in the cache.
 
 constexpr int BLOCK = 256;
 
@@ -93,17 +94,16 @@ INLINE void sum_down(SUMMING, Prepare prepare, Finish finish) {
   });
 }
 
-// `prepare(lanes, column)` returns `update(position)`. The last rows go first: a sum has just read
-// them, so they are still in the cache.
+// `prepare(lanes, column)` returns `update(position)`.
 template <class Prepare>
-INLINE void each_element(const Matrix& m, Prepare prepare) {
+INLINE void each_element(const Matrix& m, bool upward, Prepare prepare) {
   by_lanes(m.lanes, [&](auto lanes) {
     const Index c = thread_index() * decltype(lanes)::count;
     if (c >= m.columns) return;
     const auto update = prepare(lanes, c);
 #pragma unroll 2
     for (Index r = blockIdx.y * blockDim.y + threadIdx.y; r < m.rows; r += gridDim.y * blockDim.y)
-      update((m.rows - 1 - r) * m.columns + c);
+      update((upward ? m.rows - 1 - r : r) * m.columns + c);
   });
 }
 
@@ -119,7 +119,7 @@ KERNEL column_sums(SUMMING, const T* x, T* y) {
 }
 
 KERNEL add_bias(const Matrix m, T* y, const T* bias) {
-  each_element(m, [&](auto lanes, Index c) {
+  each_element(m, true, [&](auto lanes, Index c) {
     constexpr int N = decltype(lanes)::count;
     const Vec<N> b = load<N>(bias + c);
     return [=](Index at) {
@@ -159,8 +159,8 @@ KERNEL batch_norm_moments(SUMMING, const T* x, A* saved, void* running_mean, voi
     constexpr int N = decltype(lanes)::count;
     Vec<N> origin;
     EACH_LANE(i) origin[i] = pivot(x, m, c + i);
-    return [=](Index, Index at, Vec<N>& sum, Vec<N>& squares) {
-      const Vec<N> v = load<N>(x + at);
+    return [=](Index r, Index, Vec<N>& sum, Vec<N>& squares) {
+      const Vec<N> v = load<N>(x + (m.rows - 1 - r) * m.columns + c);
       EACH_LANE(i) sum[i] += v[i] - origin[i], squares[i] += (v[i] - origin[i]) * (v[i] - origin[i]);
     };
   };
@@ -180,7 +180,7 @@ KERNEL batch_norm_moments(SUMMING, const T* x, A* saved, void* running_mean, voi
 KERNEL batch_norm(const Matrix m, T* __restrict__ y, const T* __restrict__ x, const void* gamma,
                   const void* beta, const A* saved, const void* mean, const void* var, Index wide,
                   double eps) {
-  each_element(m, [&](auto lanes, Index c) {
+  each_element(m, false, [&](auto lanes, Index c) {
     constexpr int N = decltype(lanes)::count;
     Vec<N> centre, scale, shift;
     EACH_LANE(i) {
@@ -217,7 +217,7 @@ KERNEL batch_norm_grad_sums(SUMMING, const T* x, const T* gy, const A* saved, vo
 KERNEL batch_norm_grad(const Matrix m, T* __restrict__ gx, const T* __restrict__ x,
                        const T* __restrict__ gy, const void* gamma, Index wide, const A* saved,
                        const A* sums) {
-  each_element(m, [&](auto lanes, Index c) {
+  each_element(m, true, [&](auto lanes, Index c) {
     constexpr int N = decltype(lanes)::count;
     const Vec<N> mean = load<N>(saved + c);
     Vec<N> scale = load<N>(saved + m.columns + c);

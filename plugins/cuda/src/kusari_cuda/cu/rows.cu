@@ -1,11 +1,11 @@
 // Kernels that reduce along the rows of a matrix. A row belongs to one warp (blockDim.x == 32,
 // with several rows in a block) or to one whole block.
 #include "labels.cuh"
+#include "warp.cuh"
 
 template <class Combine>
 INLINE A across_row(A value, Combine combine) {
-  for (int distance = 16; distance; distance /= 2)
-    value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
+  value = across_warp(value, combine);
   if (blockDim.x == 32) return value;
   __shared__ A of_warp[32];
   __syncthreads();
@@ -58,7 +58,7 @@ struct Row {
       const Vec<N> v = read(a, c), w = b ? read(b, c) : v;
       EACH_LANE(i) total += f(v[i], w[i], c + i);
     });
-    return across_row(total, [](A left, A right) { return left + right; });
+    return across_row(total, Plus{});
   }
 
   // The maximum of f(x), and the sum of exp(f(x) - maximum), in one pass over the first `stop`.
@@ -74,9 +74,9 @@ struct Row {
       EACH_LANE(i) total += exp(v[i] - higher);
       top = higher;
     }
-    const A highest = across_row(top, [](A left, A right) { return larger(left, right); });
+    const A highest = across_row(top, Larger{});
     total = top == -infinity() ? 0 : total * exp(top - highest);
-    return {{highest, across_row(total, [](A left, A right) { return left + right; })}};
+    return {{highest, across_row(total, Plus{})}};
   }
 
   INLINE Vec<2> exponentials(const T* x) const {

@@ -64,11 +64,6 @@ def build_backward(
 def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Options) -> None:
     """Add the kernels to ``table``."""
 
-    def readable(x: Array) -> Array:
-        *outer, inner = x.strides
-        aligned = not gpu.address(x) % 16 and all(s > 0 and not s % 16 for s in outer)
-        return x if inner == 2 and aligned else gpu.copy(x, _dense(x.shape)[1])
-
     def empty(shape: Shape) -> Array:
         return gpu.empty(shape, _FLOAT16, _dense(shape)[1])
 
@@ -89,7 +84,7 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
             raise Unsupported("a mask other than the causal one")
         if query.shape[3] % 8 or value.shape[3] % 8:
             raise Unsupported("a head size that is no multiple of 8")
-        inputs = [readable(x) for x in (query, key, value)]
+        inputs = [gpu.with_aligned_rows(x) for x in (query, key, value)]
         y = empty((*query.shape[:3], value.shape[3]))
         statistics = gpu.empty((*query.shape[:3], 1), FLOAT32)
         run(build_forward, inputs, causal, scale, y, statistics)
@@ -101,7 +96,7 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
         query, key, value, _, y, gy, causal, scale, _, statistics = args
         if statistics is None:
             return NotImplemented
-        inputs = [readable(x) for x in (query, key, value)]
+        inputs = [gpu.with_aligned_rows(x) for x in (query, key, value)]
         inputs += [gpu.conform(x, _dense(x.shape)[1]) for x in (y, gy)]
         gradients = [empty(x.shape) for x in inputs[:3]]
         run(build_backward, inputs, causal, scale, statistics, *gradients)

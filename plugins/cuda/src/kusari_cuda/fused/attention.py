@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from kusari.extend import Array, KernelTable, Shape
-from kusari_cuda.fused import layout, rows
+from kusari_cuda.fused import layout, rows, small_attention
 from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.fused.products import LEFT_T, PLAIN, RIGHT_T, multiply, suit
 
@@ -43,8 +43,12 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
     def attention(
         query: Array, key: Array, value: Array, bias: Array, causal: bool, scale: float
     ) -> Any:
-        if query.itemsize == 2 or not suit(query, key) or not value.size:
-            return NotImplemented  # for float16, the composition keeps the scores in float32
+        if not (suit(query, key) and value.size):
+            return NotImplemented
+        if bias is None and small_attention.suits(query, key, value):
+            return small_attention.forward(gpu, [query, key, value], causal, scale)
+        if query.itemsize == 2:
+            return NotImplemented  # the composition keeps the scores in float32
         query, key, value = gpu.packed(query), gpu.packed(key), gpu.packed(value)
         length, keys, bands = query.shape[2], key.shape[2], []
         height = BAND if causal and bias is None and length == keys else length
@@ -66,9 +70,11 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
 
     @table.kernel
     def attention_grad(*args: Any) -> Any:
-        bias, _, gy, _, scale, bias_needed, cache = args[3:]
+        bias, _, gy, causal, scale, bias_needed, cache = args[3:]
         if cache is None or (bias_needed and bias is not None):
             return NotImplemented
+        if type(cache[3]) is not list:
+            return *small_attention.backward(gpu, gy, causal, scale, cache), None
         (query, key, value, bands), gy = cache, gpu.packed(gy)
         gquery, gkey, gvalue = (gpu.empty(x.shape, x.dtype) for x in cache[:3])
         for done, (start, first_sees, weights) in enumerate(reversed(bands)):  # the widest first

@@ -11,7 +11,7 @@ from kusari_cuda.fused.launcher import THREADS, Launcher
 
 _SUMMING_BLOCKS = 792  # six for each multiprocessor of an H100; at most 2 * MAX_SHARED_STRIPS
 _UPDATING_BLOCKS = 16384
-_WIDEST = 16
+_WIDEST = 8
 _launches = itertools.count()
 
 

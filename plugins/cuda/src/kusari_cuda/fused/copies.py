@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from kusari.extend import Array, KernelTable
+from kusari.extend import Array, KernelTable, Shape
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import THREADS, Launcher
 
@@ -19,6 +19,12 @@ def register(table: KernelTable, gpu: Launcher) -> None:
     @table.kernel
     def copy(x: Array) -> Array:
         return gpu.copy(x, layout.innermost(x.shape, -1, x.itemsize))
+
+    @table.kernel
+    def full(shape: Shape, value: float, dtype: Any) -> Array:
+        y = gpu.empty(shape, dtype)
+        y.fill(value)  # cupy.full takes a longer way round
+        return y
 
     @table.kernel
     def concat(xs: Sequence[Array], axis: int) -> Any:

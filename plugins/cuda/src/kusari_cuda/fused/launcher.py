@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -117,6 +118,14 @@ class Launcher:
         """``x`` aligned and in C order, but for ``axis``, which is innermost."""
         strides = layout.innermost(x.shape, axis, x.itemsize)
         return x if self.fits(x, strides) else self.copy(x, strides)
+
+    def with_aligned_rows(self, x: Array) -> Array:
+        """``x``, copied into C order unless each of its rows is dense, aligned and its own."""
+        *outer, inner = x.strides
+        aligned = math.gcd(16, self.address(x), *outer) == 16
+        if aligned and inner == x.itemsize and min(outer) > 0:
+            return x
+        return self.copy(x, layout.innermost(x.shape, -1, x.itemsize))
 
     def empty_packed(self, shape: Shape, dtype: Any, axis: int) -> Array:
         """A new array that is laid out as :meth:`packed` would have it."""

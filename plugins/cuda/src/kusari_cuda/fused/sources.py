@@ -5,7 +5,17 @@ from __future__ import annotations
 import re
 from importlib import resources
 
-MODULES = ("columns", "copy", "lookup", "noise", "pointwise", "rows", "steps", "windows")
+MODULES = (
+    "attention",
+    "columns",
+    "copy",
+    "lookup",
+    "noise",
+    "pointwise",
+    "rows",
+    "steps",
+    "windows",
+)
 OPTIONS = ("--std=c++17",)
 
 
