@@ -103,7 +103,9 @@ def agrees(name, *args, forward=None, optional=False):
                 assert optional, f"{name} passed the call on: {result}"
                 continue
             kept = slice(-1) if declaration.makes_cache else slice(None)
-            _assert_close(*(each[kept] if type(each) is tuple else each for each in (result, exact)))
+            _assert_close(
+                *(each[kept] if type(each) is tuple else each for each in (result, exact))
+            )
             if declaration.updates:
                 _assert_close(given, wide)
 
