@@ -1,8 +1,13 @@
+import signal
+
 import numpy
 import pytest
 
 from kusari import testing
 from kusari.testing import pytest_plugin
+
+# A shell starts background jobs with Ctrl-C ignored, and some tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(pluginmanager):

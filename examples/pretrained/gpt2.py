@@ -159,7 +159,7 @@ def main() -> None:
     try:
         import tokenizers
     except ImportError:
-        parser.error("the tokenizer is missing: pip install tokenizers")
+        parser.error("the tokenizer is missing: pip install 'tokenizers<1'")
 
     kusari.seed(args.seed)
     tokenizer = tokenizers.Tokenizer.from_file(str(published.find(args.model, "tokenizer.json")))

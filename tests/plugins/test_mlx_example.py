@@ -21,7 +21,7 @@ def test_mlx_takes_float32_and_leaves_the_rest_to_the_host(dtype, fallbacks):
     x = kusari.get_device("@mlx").send(a)
     kusari.get_fallbacks(clear=True)
     assert_close(kusari.functions.matmul(x, x), a @ a)
-    assert [each.kernel for each in kusari.get_fallbacks()] == fallbacks
+    assert [each.kernel for each in kusari.get_fallbacks() if each.device == "@mlx"] == fallbacks
 
 
 def test_trains_the_demo_model(tmp_path):

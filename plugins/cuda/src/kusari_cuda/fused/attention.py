@@ -70,8 +70,8 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
 
     @table.kernel
     def attention_grad(*args: Any) -> Any:
-        bias, _, gy, causal, scale, bias_needed, cache = args[3:]
-        if cache is None or (bias_needed and bias is not None):
+        gy, causal, scale, bias_needed, cache = args[5:]
+        if cache is None or bias_needed:
             return NotImplemented
         if type(cache[3]) is not list:
             return *small_attention.backward(gpu, gy, causal, scale, cache), None

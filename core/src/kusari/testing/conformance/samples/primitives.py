@@ -164,6 +164,7 @@ def _broadcast_to(draw: Draw) -> Calls:
 def _concat(draw: Draw) -> Calls:
     yield [draw(2, 3)], 0
     yield (draw(2, 3, 2), draw(2, 0, 2), draw(2, 1, 2)), 1
+    yield [draw(3, 40, 200) for _ in range(3)], 1
     yield [draw.integers(n, high=9) for n in range(12)], 0
 
 

@@ -72,4 +72,6 @@ def _attention_weights(draw: Draw) -> Calls:
 def _attention_grad(draw: Draw) -> Calls:
     for args in _attention(draw):
         y = reference.attention(*args)[0]
-        yield Sample((*args[:4], y, draw(*y.shape), *args[4:], True), ("attention", args))
+        for bias_needed in (False, True)[: 1 + (args[3] is not None)]:
+            call = (*args[:4], y, draw(*y.shape), *args[4:], bias_needed)
+            yield Sample(call, ("attention", args))
