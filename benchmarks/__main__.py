@@ -17,8 +17,8 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", help=f"any of {', '.join(names)}; by default all")
     add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    add("--rounds", type=int, default=3, help="processes for each side")
-    add("--seconds", type=float, default=1, help="how long each process times steps")
+    add("--rounds", type=int, default=11, help="turns for each side")
+    add("--seconds", type=float, default=0.25, help="how long a turn lasts")
     add("--chainer", metavar="PYTHON", help="an interpreter that has the real Chainer")
     add("--check", action="store_true", help="only compare values, at tiny sizes")
     add("--publish", action="store_true", help="also write the figures into docs/performance.md")

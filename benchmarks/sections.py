@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from benchmarks.sides import KUSARI, NATIVE, PYTORCH, Side, compare, expect_same
+from benchmarks.sides import KUSARI, NATIVE, PYTORCH, Job, Side, compare, expect_same
 from benchmarks.workloads import SPOT_CHECKS, WORKLOADS, Workload
 
 Rows = Iterator[dict[str, str]]
@@ -26,11 +26,8 @@ class Run:
     def chosen(self, workloads: list[Workload]) -> list[Workload]:
         return [each for each in workloads if not self.names or each.name in self.names]
 
-    def compare(
-        self, workload: Workload, *sides: Side, **changes: object
-    ) -> list[dict[str, float]]:
-        job = workload.job(**changes)
-        return list(compare(workload.name, job, list(sides), self.rounds, self.seconds).values())
+    def compare(self, job: Job, *sides: Side) -> list[dict[str, float]]:
+        return compare([(side, job) for side in sides], self.rounds, self.seconds)
 
 
 def _milliseconds(result: dict[str, float]) -> str:
@@ -42,49 +39,49 @@ def _judged(value: float, most: float | None) -> str:
     return f"{value:.2f}" + (" (miss)" if most is not None and value > most else "")
 
 
-def _beside_pytorch(
-    run: Run, workload: Workload, **changes: object
-) -> tuple[float, dict[str, str]]:
-    ours, theirs = run.compare(workload, KUSARI, PYTORCH, **changes)
-    ratio, heavier = ours["seconds"] / theirs["seconds"], ours["megabytes"] > theirs["megabytes"]
-    return ratio, {
+def _times(workload: Workload, ours: dict[str, float], theirs: dict[str, float]) -> dict[str, str]:
+    return {
         "Kusari, ms": _milliseconds(ours),
         "PyTorch, ms": _milliseconds(theirs),
-        "Ratio": _judged(ratio, workload.target),
+        "Ratio": _judged(theirs["ratio"], workload.target),
         **({"Target": str(workload.target)} if workload.target else {}),
-        "Kusari, MB": f"{ours['megabytes']:,.0f}" + " (miss)" * heavier,
-        "PyTorch, MB": f"{theirs['megabytes']:,.0f}",
     }
 
 
 def stated(run: Run) -> Rows:
     for workload in run.chosen(WORKLOADS):
-        ratio, cells = _beside_pytorch(run, workload)
-        run.ratios[workload.name] = ratio, workload.target or 1
-        yield {"Workload": f"`{workload.name}`", **cells}
+        ours, theirs = run.compare(workload.job(), KUSARI, PYTORCH)
+        run.ratios[workload.name] = theirs["ratio"], workload.target or 1
+        heavier = ours["megabytes"] > theirs["megabytes"]
+        yield {
+            "Workload": f"`{workload.name}`",
+            **_times(workload, ours, theirs),
+            "Kusari, MB": f"{ours['megabytes']:,.0f}" + " (miss)" * heavier,
+            "PyTorch, MB": f"{theirs['megabytes']:,.0f}",
+        }
 
 
 def sizes(run: Run) -> Rows:
     for workload in run.chosen(WORKLOADS):
         for changes in workload.others:
             size = ", ".join(f"{key} {value}" for key, value in changes.items())
-            cells = _beside_pytorch(run, workload, **changes)[1]
+            cells = _times(workload, *run.compare(workload.job(**changes), KUSARI, PYTORCH))
             yield {"Workload": f"`{workload.name}`", "Size": size, **cells}
 
 
 def layers(run: Run) -> Rows:
     for workload in run.chosen(SPOT_CHECKS):
-        cells = _beside_pytorch(run, workload)[1]
+        cells = _times(workload, *run.compare(workload.job(), KUSARI, PYTORCH))
         yield {"Layer": f"`{workload.name}`", "Size": workload.step, **cells}
 
 
 def native(run: Run) -> Rows:
     ratios = []
     for workload in run.chosen(WORKLOADS):
-        ours, *theirs = run.compare(workload, NATIVE, *filter(None, [run.chainer]))
+        ours, *theirs = run.compare(workload.job(), NATIVE, *filter(None, [run.chainer]))
         row = {"Workload": f"`{workload.name}`", "Native, ms": _milliseconds(ours)}
         for chainer in theirs:
-            ratios.append(ours["seconds"] / chainer["seconds"])
+            ratios.append(chainer["ratio"])
             row |= {"Chainer, ms": _milliseconds(chainer), "Ratio": _judged(ratios[-1], 1)}
         yield row
     if ratios:
@@ -96,11 +93,12 @@ def growth(run: Run) -> Rows:
     for workload in run.chosen(WORKLOADS):
         if workload.grows:
             key, value = workload.grows
-            small, large = (run.compare(workload, KUSARI, **{key: n * value})[0] for n in (1, 10))
+            entrants = [(KUSARI, workload.job(**{key: n * value})) for n in (10, 1)]
+            large, small = compare(entrants, run.rounds, run.seconds)
             yield {
                 "Workload": f"`{workload.name}`",
                 "Change": f"{key} {value:,} to {10 * value:,}",
-                "Time": _judged(large["seconds"] / small["seconds"], 12),
+                "Time": _judged(small["ratio"], 12),
                 "Memory": _judged(large["added_megabytes"] / max(small["added_megabytes"], 1), 12),
             }
 
@@ -119,7 +117,7 @@ def memory(run: Run) -> Rows:
 def imports(run: Run) -> Rows:
     code = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
     times: dict[str, list[float]] = {"numpy": [], "kusari": [], "torch": []}
-    for _ in range(2 * run.rounds + 1):
+    for _ in range(min(run.rounds, 7)):
         for name, seconds in times.items():
             seconds.append(float(KUSARI.python_output("-c", code.format(name))))
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
@@ -138,11 +136,11 @@ def generation(run: Run) -> Rows:
     sides = [replace(KUSARI, models="published"), replace(PYTORCH, models="published_pytorch")]
     size = {"prompt": 32, "tokens": 32}
     job = {"function": "generation", "size": size}
-    ours, theirs = compare("generation", job, sides, run.rounds, run.seconds).values()
+    ours, theirs = run.compare(job, *sides)
     yield {
         "Kusari, tokens/s": f"{size['tokens'] / ours['seconds']:.1f}",
         "PyTorch, tokens/s": f"{size['tokens'] / theirs['seconds']:.1f}",
-        "Ratio of times": _judged(ours["seconds"] / theirs["seconds"], 1),
+        "Ratio of times": _judged(theirs["ratio"], 1),
     }
 
 
@@ -157,7 +155,10 @@ def check(run: Run) -> None:
     workloads = run.chosen(WORKLOADS + SPOT_CHECKS)
     jobs = [each.job(**each.tiny) for each in workloads]
     sides = [KUSARI, NATIVE, PYTORCH, *filter(None, [run.chainer])]
-    results = {side.name: side.run(jobs, 0) for side in sides}
+    results = {}
+    for side in sides:
+        with side.worker() as ask:
+            results[side.name] = [ask(job) for job in jobs]
     for i, workload in enumerate(workloads):
         expect_same(workload.name, {side: each[i] for side, each in results.items()})
         print(f"{workload.name}: the same on {', '.join(results)}")

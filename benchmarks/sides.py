@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
 import statistics
 import subprocess
 import sys
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+Job = dict[str, Any]
 
 ROOT = Path(__file__).parents[1]
 #: How far two sides' losses may differ, relatively. The second follows an optimizer's step.
@@ -40,10 +45,28 @@ class Side:
             raise SystemExit(f"{self.name} failed:\n{done.stderr}")
         return done.stdout
 
-    def run(self, jobs: list[dict[str, Any]], seconds: float) -> list[dict[str, Any]]:
-        """Do the jobs in one new process."""
-        request = json.dumps([job | {"device": self.device, "seconds": seconds} for job in jobs])
-        return json.loads(self.python_output("-m", "benchmarks.worker", self.models, request))
+    @contextlib.contextmanager
+    def worker(self) -> Iterator[Callable[[Any], dict[str, Any]]]:
+        """A new process, as a function from a request to its reply."""
+        with subprocess.Popen(
+            [self.python, "-m", "benchmarks.worker", self.models],
+            cwd=ROOT,
+            env=os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | self.variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        ) as process:
+
+            def ask(request: Any) -> dict[str, Any]:
+                if isinstance(request, dict):
+                    request = request | {"device": self.device}
+                print(json.dumps(request), file=process.stdin, flush=True)
+                reply = process.stdout.readline()
+                if not reply:
+                    raise SystemExit(f"{self.name} failed on {request}")
+                return json.loads(reply)
+
+            yield ask
 
 
 KUSARI = Side("kusari")
@@ -67,18 +90,31 @@ def expect_same(name: str, results: dict[str, dict[str, Any]]) -> None:
 
 
 def compare(
-    name: str, job: dict[str, Any], sides: list[Side], rounds: int, seconds: float
-) -> dict[str, dict[str, float]]:
-    """Each side's medians over rounds, in each of which every side runs once."""
-    runs: dict[str, list[dict[str, Any]]] = {side.name: [] for side in sides}
-    for turn in range(rounds):
-        for side in sides[:: -1 if turn % 2 else 1]:
-            runs[side.name] += side.run([job], seconds)
-        expect_same(name, {side: results[-1] for side, results in runs.items()})
-    return {
-        side: {
-            key: statistics.median(each[key] for each in results)
-            for key in ("seconds", "megabytes", "added_megabytes")
+    entrants: list[tuple[Side, Job]], rounds: int, seconds: float
+) -> list[dict[str, float]]:
+    """Each entrant's median time, its peak memory, and the first one's time as a ``ratio`` to it.
+
+    The processes stay alive and take short turns, so that a machine whose speed drifts treats them
+    alike. The ratio is the median of those within each round. Slow jobs stop after three rounds.
+    """
+    with contextlib.ExitStack() as stack:
+        workers = [stack.enter_context(side.worker()) for side, _ in entrants]
+        checks = {side.name: ask(job) for ask, (side, job) in zip(workers, entrants, strict=True)}
+        expect_same(entrants[0][1]["function"], checks)
+        turns: list[list[dict[str, float]]] = [[] for _ in workers]
+        deadline = time.monotonic() + 6 * rounds * seconds
+        for number in range(rounds):
+            if number >= 3 and time.monotonic() > deadline:
+                break
+            for ask, results in zip(workers, turns, strict=True):
+                time.sleep(0.1)  # the other side's idle threads spin for a while
+                results.append(ask(seconds))
+    times = [[each["seconds"] for each in results] for results in turns]
+    return [
+        results[-1]
+        | {
+            "seconds": statistics.median(own),
+            "ratio": statistics.median(a / b for a, b in zip(times[0], own, strict=True)),
         }
-        for side, results in runs.items()
-    }
+        for results, own in zip(turns, times, strict=True)
+    ]

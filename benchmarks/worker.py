@@ -1,6 +1,7 @@
-"""One side of a measurement, in a process of its own: ``python -m benchmarks.worker MODELS JOBS``.
+"""One side of a measurement, in a process of its own: ``python -m benchmarks.worker MODELS``.
 
-``MODELS`` is a module of ``benchmarks.models``. ``JOBS`` is a JSON list, and so is the output.
+``MODELS`` is a module of ``benchmarks.models``. Each line of input is a request in JSON, and gets a
+line in reply: a job is built and takes two steps, and a number of seconds has it timed for so long.
 """
 
 from __future__ import annotations
@@ -15,8 +16,6 @@ from typing import Any
 
 import numpy
 
-CHECKED_STEPS = 2
-
 
 def peak_megabytes() -> float:
     unit = 1 if sys.platform == "darwin" else 1024
@@ -30,24 +29,27 @@ def fingerprint(result: Any) -> list[float]:
     return [(numpy.einsum("i,i", each, each, dtype=float) / each.size) ** 0.5 for each in flat]
 
 
-def measure(models: Any, function: str, size: dict[str, Any], device: str, seconds: float) -> Any:
-    """Take the checked steps, which also warm up, and then time steps for so many ``seconds``."""
-    before = peak_megabytes()
-    step = getattr(models, function)(device, **size)
-    values = [value for _ in range(CHECKED_STEPS) for value in fingerprint(step())]
+def timed(step: Any, seconds: float) -> float:
+    """The median time of the steps that fit into ``seconds``, or of one."""
     times: list[float] = []
     while sum(times) < seconds:
         start = time.perf_counter()
         step()
         times.append(time.perf_counter() - start)
-    return {
-        "values": values,
-        "seconds": statistics.median(times) if times else None,
-        "megabytes": peak_megabytes(),
-        "added_megabytes": peak_megabytes() - before,
-    }
+    return statistics.median(times)
+
+
+def serve(models: Any) -> None:
+    baseline = peak_megabytes()
+    for request in map(json.loads, sys.stdin):
+        if isinstance(request, dict):
+            step = getattr(models, request["function"])(request["device"], **request["size"])
+            reply = {"values": fingerprint(step()) + fingerprint(step())}
+        else:
+            reply = {"seconds": timed(step, request), "megabytes": peak_megabytes()}
+            reply["added_megabytes"] = peak_megabytes() - baseline
+        print(json.dumps(reply), flush=True)
 
 
 if __name__ == "__main__":
-    module = importlib.import_module(f"benchmarks.models.{sys.argv[1]}")
-    print(json.dumps([measure(module, **job) for job in json.loads(sys.argv[2])]))
+    serve(importlib.import_module(f"benchmarks.models.{sys.argv[1]}"))

@@ -125,7 +125,7 @@ CHANNELS = st.sampled_from([1, 2, 3, 8, 16, 17, 32, 40])
 def test_convolution(data, geometry, batch, groups, channels, filters):
     draw, (window, size) = data.draw, geometry
     if groups == 8:
-        channels, filters = min(channels, 2), min(filters, 3)
+        channels, filters = min(channels, 4), min(filters, 3)
     x = draw(arrays(batch, groups * channels, *size))
     W = draw(arrays(groups * filters, channels, *window.ksize))
     gy = draw(arrays(batch, groups * filters, *window.output_size(size)))
@@ -220,7 +220,8 @@ def test_rnn(data, sizes, inputs, units, kind):
     forward = "rnn", x, state, weights, sizes, cell
     agrees(*forward)
     y = own_kernels()["rnn"](*forward[1:])[0]
-    agrees("rnn_grad", x, state, weights, y, gy, glast, sizes, cell, forward=forward)
+    for name in ("rnn_grad", "rnn_grad_weights"):
+        agrees(name, x, state, weights, y, gy, glast, sizes, cell, forward=forward)
 
 
 @seeded(50)

@@ -7,8 +7,8 @@
 namespace ideep {
 namespace {
 
-// Up to so many rows, or multiply-adds, a primitive's packing and fixed cost do not pay.
-constexpr Index kFewRows = 48, kSmallProduct = 1 << 20;
+// Up to so many multiply-adds, a primitive's fixed cost does not pay.
+constexpr Index kSmallProduct = 1 << 20;
 constexpr Index kMultiplyAddsPerAddition = 16;
 
 // The matrices of an operand, numbered as those of the result are.
@@ -46,6 +46,28 @@ struct Problem {
 
 Index cost_of(Index m, Index n, Index k) {
     return Index(std::min(double(m + 4) * n * (k + 1) / kMultiplyAddsPerAddition, 1e15));
+}
+
+// Each thread streams its own rows of b, which are one stretch of memory.
+void multiply_in_layers(const Product& p, Index team, float* workspace) {
+    const Loops& simd = loops();
+    const Index size = p.m * p.n;
+    const Scratch sums((team - 1) * size * sizeof(float));
+    parallel_for(team, kParallelWork, [&](Index part, Index end, int thread) {
+        for (; part < end; ++part) {
+            const Index first = p.k * part / team;
+            Product layer = p.terms(first, p.k * (part + 1) / team - first);
+            if (part)
+                layer.c = sums.data() + (part - 1) * size, layer.c_row = p.n, layer.start = {};
+            simd.product(layer, workspace + thread * kProductWorkspace);
+        }
+    });
+    parallel_each(p.m, team * p.n, [&](Index i) {
+        float* const row = p.c + i * p.c_row;
+        for (Index at = i * p.n; at < (team - 1) * size; at += size) {
+            simd.add(p.n, row, sums.data() + at, row, 0);
+        }
+    });
 }
 
 void multiply_by_loop(const Problem& p, const Stack& a, const Stack& b) {
@@ -115,6 +137,10 @@ void multiply(const Product& p) {
         const WithoutGil released(cost >= kParallelWork);
         return simd.product(p, workspace.data());
     }
+    if (p.m <= kFewRows && p.b.column == 1 && p.b.row == p.n && p.k >= 64 * team &&
+        p.m * p.n <= 1 << 16) {
+        return multiply_in_layers(p, team, workspace.data());
+    }
     // Each thread takes a rectangle of the result. Fetching a column of b costs as much as some
     // rows' arithmetic on it, and a row of a as much as some columns'.
     const auto share = [](Index length, Index parts, Index unit) {
@@ -164,7 +190,9 @@ Tensor multiply(Tensor a, Tensor b, const float* bias, bool always) {
         b.strides = {b.strides[b.ndim() - 2], b.strides.back()};
         b.shape = {p.k, p.n};
     }
-    const bool small = p.m <= kFewRows || double(p.m) * p.n * p.k <= kSmallProduct ||
+    // Below AVX-512, oneDNN packs both operands, which takes long beside a narrow product.
+    const bool narrow = loops().panel == 16 && p.k >= 64 && std::min(p.n, p.k) <= 256;
+    const bool small = p.m <= kFewRows || narrow || double(p.m) * p.n * p.k <= kSmallProduct ||
                        p.batch.product() >= 2 * thread_count();
     if (!p.k || (small && !always)) {
         multiply_by_loop(p, {a, p.batch}, {b, p.batch});

@@ -10,6 +10,7 @@ from typing import Any, Self
 from kusari.autograd.lending import Loan, Recall, lend
 from kusari.autograd.variable import Variable
 from kusari.configuration import config, get_dtype
+from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array
 from kusari.initializer import NaN, as_initializer, generate_array
 from kusari.shapes import as_ints
@@ -24,6 +25,19 @@ class _Twins(weakref.WeakValueDictionary[int, "Parameter"]):
 
     def __deepcopy__(self, memo: Any) -> _Twins:
         return _Twins()
+
+
+class _FirstGradient:
+    """The class attribute behind ``_grad``. It makes the first gradient when that is looked at.
+
+    A model that only infers, or that clears its gradients first, never needs that memory.
+    """
+
+    def __get__(self, param: Parameter | None, owner: type | None = None) -> Array:
+        if param is None or param._first_grad is None:
+            return None
+        param._grad = kernels_of(param._device).full(*param._first_grad)
+        return param._grad
 
 
 class Parameter(Variable):
@@ -50,6 +64,8 @@ class Parameter(Variable):
     _twins: _Twins | None = None
     _array: Array = Recall()
     _loan: Loan | None = None
+    _grad: Any = _FirstGradient()
+    _first_grad: tuple[Shape, float, Any] | None = None
 
     def __init__(
         self,
@@ -116,7 +132,10 @@ class Parameter(Variable):
         if self._twins is not None and target.memory is not self._device.memory:
             del self._twins[id(self)]
             self._twins = None
-        return super().to_device(target)
+        if self._first_grad is None or "_grad" in vars(self):
+            return super().to_device(target)
+        self._device, self.array = target, target.send(self._array)
+        return self
 
     @property
     def grad(self) -> Array:
@@ -154,7 +173,8 @@ class Parameter(Variable):
         self.array = generate_array(self.initializer, shape, self.xp, device=self._device)
         self._grad = None
         if self._initial_grad is not None:
-            self._fill_grad(self._initial_grad)
+            self._first_grad = shape, self._initial_grad, self.dtype
+            del self._grad
 
     def _adopt_shape(self, shape: Shape) -> None:
         self.initialize(shape)

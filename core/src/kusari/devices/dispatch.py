@@ -52,8 +52,10 @@ class DeviceKernels(Kernels):
                     return line
         if declaration.composition is None:
             return [*line, Candidate("host", self._through_host(declaration, not line), False)]
-        composed = functools.partial(declaration.composition, self)
-        return [*line, Candidate("composed", _guard_cache(declaration, None, composed), False)]
+        composed: Kernel = functools.partial(declaration.composition, self)
+        if not declaration.passes_cache:
+            composed = _guard_cache(declaration, None, composed)
+        return [*line, Candidate("composed", composed, False)]
 
     def _chain(self, name: str, line: list[Candidate]) -> Kernel:
         source, first, _ = line[0]

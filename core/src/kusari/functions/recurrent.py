@@ -51,8 +51,9 @@ class RNN(Op):
             k.full(like.shape, 0, like.dtype) if g is None else g
             for g, like in zip(gys, (y, *state), strict=True)
         )
-        gx, gstate, gweights = k.rnn_grad(
-            x, state, weights, y, gy, tuple(glast), self.batch_sizes, self.cell, self.cache
+        args = x, state, weights, y, gy, tuple(glast), self.batch_sizes, self.cell, self.cache
+        gx, gstate, gweights = (
+            k.rnn_grad(*args) if self.needs_grad[0] else (None, *k.rnn_grad_weights(*args))
         )
         return gx, *gstate, *gweights
 

@@ -24,6 +24,7 @@ class Declaration:
         view: Whether results may share memory with the inputs.
         updates: The parameters that are written in place.
         makes_cache: Whether the last result is a cache for the kernel's gradient.
+        passes_cache: Whether the composition only hands its cache, of any table, to another kernel.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Declaration:
     view: bool = False
     updates: tuple[str, ...] = ()
     makes_cache: bool = False
+    passes_cache: bool = False
 
     @property
     def takes_cache(self) -> bool:

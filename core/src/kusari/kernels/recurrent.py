@@ -133,3 +133,20 @@ def rnn_grad(
     gx, gW, gbW = k.linear_grad(x, tape.W, gwx, (True, True, True))
     _, gR, gbR = k.linear_grad(k.concat(tape.previous_outputs, 0), tape.R, grh, (False, True, True))
     return gx, gstate, tuple(rule.unarrange(k, rows) for rows in (gW, gR, gbW, gbR))
+
+
+@fused(passes_cache=True)
+def rnn_grad_weights(
+    k: Kernels,
+    x: Array,
+    state: State,
+    weights: State,
+    y: Array,
+    gy: Array,
+    glast: State,
+    batch_sizes: Shape,
+    cell: str,
+    cache: Cache,
+) -> tuple[State, State]:
+    """``rnn_grad`` for an ``x`` that needs no gradient: those of ``state`` and ``weights``."""
+    return k.rnn_grad(x, state, weights, y, gy, glast, batch_sizes, cell, cache)[1:]

@@ -140,11 +140,34 @@ Tensor winograd_filters(const Tensor& W, PyObject* memo) {
     return U;
 }
 
-Ref convolve(const Call& call, PyObject* memo) {
-    const Tensor x = call.input(0), W = call.input(1);
-    Convolution plan = with_filters({call[3], x.shape}, W, call.integer(4));
+// oneDNN's forward pass is five times slower on groups narrower than a vector. Neighbours among
+// them run as one group, whose filters are zero outside their own channels.
+Index groups_to_merge(const Tensor& W, Index groups) {
+    const Index channels = W.shape[1];
+    return (channels == 2 || channels == 4) && groups % (8 / channels) == 0 ? 8 / channels : 1;
+}
+
+Tensor merged_filters(const Tensor& given, Index groups, Index merged) {
+    const Tensor W = dense(given);
+    Dims shape = W.shape;
+    shape[1] *= merged;
+    const Tensor wide = empty(shape);
+    const Index size = W.size / shape[0], each = shape[0] / groups;
+    std::fill_n(wide.data, wide.size, 0.f);
+    for (Index o = 0; o < shape[0]; ++o) {
+        std::copy_n(W.data + o * size, size, wide.data + (o * merged + o / each % merged) * size);
+    }
+    return wide;
+}
+
+Ref convolve(const Call& call, const Tensor& W, Index groups, PyObject* memo) {
+    const Tensor x = call.input(0);
+    Convolution plan = with_filters({call[3], x.shape}, W, groups);
     const Tensor b = call.optional_vector(2, W.shape[0]);
     if (plan.is_empty()) return hand_over();
+    if (const Index merged = groups_to_merge(W, groups); merged > 1 && !call.always) {
+        return convolve(call, merged_filters(W, groups, merged), groups / merged, memo);
+    }
     if (plan.prefers_winograd(call)) {
         return winograd::convolve(x, winograd_filters(W, memo), b.data, plan.window, W.shape[0])
             .owner;
@@ -165,11 +188,13 @@ Ref convolve(const Call& call, PyObject* memo) {
     return y.owner;
 }
 
-Ref convolution(const Call& call) { return convolve(call, nullptr); }
+Ref convolution(const Call& call) {
+    return convolve(call, call.input(1), call.integer(4), nullptr);
+}
 
 Ref fixed_convolution(const Call& call) {
     if (!PyDict_CheckExact(call[5])) throw Invalid{PyExc_TypeError, "a dict as the memo"};
-    return convolve(call, call[5]);
+    return convolve(call, call.input(1), call.integer(4), call[5]);
 }
 
 Ref convolution_grad_input(const Call& call) {

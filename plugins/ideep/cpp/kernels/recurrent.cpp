@@ -160,6 +160,7 @@ void add_gradients(Index rows, Matrix g, Matrix source, const Tensor& gW, const 
     for (Index j = 0; j < width; ++j) gb.data[j] += totals[j];
 }
 
+template <bool OfInput>
 Ref rnn_grad(const Call& call) {
     const Layer layer(call, 6);
     const Index rows = layer.x.shape[0], units = layer.units, width = layer.width;
@@ -177,7 +178,7 @@ Ref rnn_grad(const Call& call) {
 
     const Index room = std::min(rows, kStretch + layer.batch(0));
     const Tensor ggates = empty({room, width}), glateral = layer.gru ? empty(ggates.shape) : ggates;
-    const Tensor previous = empty({room, units}), gx = empty(layer.x.shape);
+    const Tensor previous = empty({room, units}), gx = OfInput ? empty(layer.x.shape) : Tensor{};
     const Tensor gW = zeros(layer.W.shape), gR = zeros(layer.R.shape), gbW = zeros({width});
     const Tensor gbR = layer.gru ? zeros({width}) : Tensor{};
     for (Index end = layer.steps, begin; end; end = begin) {
@@ -197,19 +198,22 @@ Ref rnn_grad(const Call& call) {
                             rows_of(layer.R), gstate[0].data, units};
             multiply(layer.gru ? p.added_to_c() : p);
         }
-        multiply({count, layer.inputs, width, rows_of(ggates), rows_of(layer.W),
-                  gx.data + first * layer.inputs, layer.inputs});
+        if (gx)
+            multiply({count, layer.inputs, width, rows_of(ggates), rows_of(layer.W),
+                      gx.data + first * layer.inputs, layer.inputs});
         add_gradients(count, rows_of(ggates), rows_of(layer.x, first), gW, gbW);
         add_gradients(count, rows_of(glateral), rows_of(previous), gR, gbR);
     }
     const Ref states = states_of(gstate);
     const Ref weights = tuple_of(gW, gR, gbW, gbR ? gbR : copy_of(gbW, {0}));
+    if (!gx) return Ref::steal(PyTuple_Pack(2, states.get(), weights.get()));
     return Ref::steal(PyTuple_Pack(3, gx.owner.get(), states.get(), weights.get()));
 }
 
 const Registration registration{
     {"rnn", 5, rnn},
-    {"rnn_grad", 9, rnn_grad},
+    {"rnn_grad", 9, rnn_grad<true>},
+    {"rnn_grad_weights", 9, rnn_grad<false>},
 };
 
 }  // namespace

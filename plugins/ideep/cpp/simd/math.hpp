@@ -22,8 +22,9 @@ INLINE SplitExp split_exp(Vec x) {
     constexpr float ln2_high = 0x1.62e4p-1f, ln2_low = 0x1.7f7d1cp-20f;
     const Vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
     const Vec r = x - n * ln2_high - n * ln2_low;
-    Vec series = r * (1.f / 5040) + 1.f / 720;
-    series = (((series * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
+    // A least-squares fit of (exp(r) - 1 - r) / r ** 2.
+    const Vec series =
+        (((0.0013941119f * r + 0.00836676545f) * r + 0.0416663513f) * r + 0.166665405f) * r + 0.5f;
     return {(Bits)shifted - (Bits)splat(rounder), series * (r * r) + r};
 }
 
@@ -50,14 +51,20 @@ INLINE Vec exp(Vec x) {
     return x < kLowestExponent ? Vec{} : y;
 }
 
+INLINE Vec clamp(Vec x, float low, float high) {
+    return smaller(splat(high), larger(splat(low), x));
+}
+
+// Far below zero, the power of two is infinity and the result zero.
 INLINE Vec sigmoid(Vec x) {
-    const Vec small = decay(-magnitude(x));
-    return (x < 0.f ? small : splat(1)) / (small + 1.f);
+    const auto [exponent, excess] = split_exp(clamp(-x, -30, 88.7f));
+    return 1.f / ((excess + 1.f) * power_of_two(exponent) + 1.f);
 }
 
 INLINE Vec tanh(Vec x) {
-    const Vec e = decay_minus_one(-2.f * magnitude(x));
-    return (Vec)((Bits)magnitude(e / (e + 2.f)) | ((Bits)x & kSignBit));
+    const auto [exponent, excess] = split_exp(clamp(x + x, -20, 20));
+    const Vec scale = power_of_two(exponent), e = scale * excess + (scale - 1.f);
+    return e / (e + 2.f);
 }
 
 struct Normal {

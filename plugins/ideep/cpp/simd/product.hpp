@@ -47,5 +47,7 @@ struct Product {
 
 // The floats of working memory that one thread needs for any product.
 constexpr Index kProductWorkspace = 96 << 10;
+// With up to so many rows of a, b is read where it lies.
+constexpr Index kFewRows = 48;
 
 }  // namespace ideep

@@ -25,8 +25,28 @@ INLINE void with_count(Index n, Body body) {
     body(Count<Most>{});
 }
 
-template <int Rows, int Width, class Lanes>
-__attribute__((noinline)) void tile(const Product& p, Index j, Lanes lanes) {
+// Fetches contiguous memory that will be needed soon, evenly over the rounds of some loops. In
+// bursts, the loops would wait for it.
+struct Ahead {
+    const char* next;
+    Index step;
+
+    INLINE void fetch() {
+        __builtin_prefetch(next, 0, 2);
+        next += step;
+    }
+};
+
+struct NothingAhead {
+    INLINE void fetch() {}
+};
+
+INLINE Ahead spread(const float* start, Index floats, Index rounds) {
+    return {reinterpret_cast<const char*>(start), floats * Index{sizeof(float)} / rounds + 1};
+}
+
+template <int Rows, int Width, class Lanes, class Fetcher>
+__attribute__((noinline)) Fetcher tile(const Product& p, Index j, Lanes lanes, Fetcher ahead) {
     Vec sums[Rows][Width] = {};
     float* const c = p.c + j;
     const Index c_row = p.c_row, a_row = p.a.row, a_column = p.a.column, b_row = p.b.row;
@@ -35,6 +55,7 @@ __attribute__((noinline)) void tile(const Product& p, Index j, Lanes lanes) {
     const float *a = p.a.data, *b = p.b.data + j;
 #pragma GCC unroll 2
     for (Index left = p.k; left > 0; --left, a += a_column, b += b_row) {
+        ahead.fetch();
         Vec line[Width];
 #pragma GCC unroll 4
         for (int w = 0; w < Width; ++w) line[w] = lanes.load(b + w * kLanes);
@@ -59,18 +80,21 @@ __attribute__((noinline)) void tile(const Product& p, Index j, Lanes lanes) {
 #pragma GCC unroll 4
         for (int w = 0; w < Width; ++w) lanes.store(c + r * c_row + w * kLanes, sums[r][w]);
     }
+    return ahead;
 }
 
 // A product of at most kTileRows rows and kPanel columns.
-INLINE void corner(const Product& p) {
-    with_count<kTileRows>(p.m, [&](auto rows) {
+template <class Fetcher>
+INLINE void corner(const Product& p, Fetcher& ahead) {
+    with_count<kTileRows>(p.m, [&](auto rows) __attribute__((always_inline)) {
         constexpr int Rows = decltype(rows)::value;
-        if (p.n == kPanel) return tile<Rows, kTileVectors>(p, 0, Whole{});
+        if (p.n == kPanel) return void(ahead = tile<Rows, kTileVectors>(p, 0, Whole{}, ahead));
         Index j = 0;
         if constexpr (kTileVectors > 2) {
-            if (p.n >= 2 * kLanes) tile<Rows, 2>(p, 0, Whole{}), j = 2 * kLanes;
+            if (p.n >= 2 * kLanes) ahead = tile<Rows, 2>(p, 0, Whole{}, ahead), j = 2 * kLanes;
         }
-        for (; j < p.n; j += kLanes) tile<Rows, 1>(p, j, Part{least(kLanes, p.n - j)});
+        for (; j + kLanes <= p.n; j += kLanes) ahead = tile<Rows, 1>(p, j, Whole{}, ahead);
+        if (j < p.n) ahead = tile<Rows, 1>(p, j, Part{p.n - j}, ahead);
     });
 }
 
@@ -82,26 +106,26 @@ INLINE Index tile_rows(Index left, Index most) {
                              : left;
 }
 
-// b has contiguous rows. Its rows `ahead` further on are fetched meanwhile, a few for each tile.
-void product_in_place(const Product& p, Index ahead) {
-    const Index tiles = (p.m + kTileRows - 1) / kTileRows, share = (ahead + tiles - 1) / tiles;
+// b has contiguous rows.
+template <class Fetcher>
+void product_in_place(const Product& p, Fetcher ahead) {
     for (Index j = 0; j < p.n; j += kPanel) {
         const Product panel = p.columns(j, least(kPanel, p.n - j));
-        for (Index i = 0, fetched = 0, rows; i < p.m; i += rows) {
-            for (const Index end = least(ahead, fetched + share); fetched < end; ++fetched) {
-                for (Index at = 0; at < kPanel; at += kLine) {
-                    __builtin_prefetch(panel.b.data + (ahead + fetched) * p.b.row + at);
-                }
-            }
-            corner(panel.rows(i, rows = tile_rows(p.m - i, kTileRows)));
+        for (Index i = 0, rows; i < p.m; i += rows) {
+            corner(panel.rows(i, rows = tile_rows(p.m - i, kTileRows)), ahead);
         }
     }
 }
 
+// The same, a few rows of b at a time. Rows without gaps between them are fetched ahead.
 void product_streamed(const Product& p) {
-    const Index depth = p.m <= 2 ? 8 : 32;
-    for (Index l = 0; l < p.k; l += depth)
-        product_in_place(p.terms(l, least(depth, p.k - l)), depth);
+    const Index depth = p.m <= 2 ? 8 : 64;
+    const Index tiles = (p.m + kTileRows - 1) / kTileRows * ((p.n + kPanel - 1) / kPanel);
+    for (Index l = 0; l < p.k; l += depth) {
+        const Product layer = p.terms(l, least(depth, p.k - l));
+        const Index floats = p.b.row == p.n ? p.n : 0;
+        product_in_place(layer, spread(layer.b.from(depth, 0).data, floats, tiles));
+    }
 }
 
 INLINE Quad pair_sums(Quad a, Quad b) {
@@ -119,6 +143,7 @@ __attribute__((noinline)) void dots(const Product& p, const char* ahead, Index s
     for (int j = 0; j < 4; ++j) b[j] = p.b.data + least(j, p.n - 1) * p.b.column;
     sweep(p.k, [&](Index l, auto lanes) __attribute__((always_inline)) {
         __builtin_prefetch(ahead);
+        if (Rows == 1) __builtin_prefetch(ahead + step / 2);  // alone, it takes two lines a round
         ahead += step;
         Vec left[Rows];
 #pragma GCC unroll 6
@@ -188,6 +213,7 @@ void pack(Index rows, Index columns, Matrix x, float* y) {
 void product_packed(const Product& p, float* workspace) {
     constexpr Index kDepth = 256, kBlock = 1 << 16, kHeight = 16 * kTileRows;
     static_assert(kBlock + kDepth * kHeight <= kProductWorkspace);
+    NothingAhead nothing;
     float *const panels = workspace, *const tiles = workspace + kBlock;
     const Index layers = (p.k + kDepth - 1) / kDepth, depth = (p.k + layers - 1) / layers;
     const Index all = (p.n + kPanel - 1) / kPanel, fit = kBlock / depth / kPanel;
@@ -209,7 +235,7 @@ void product_packed(const Product& p, float* workspace) {
                 for (Index at = 0; at < block.n; at += kPanel) {
                     Product part = band.columns(at, least(kPanel, block.n - at));
                     part.b = {panels + at * block.k, kPanel, 1};
-                    corner(part);
+                    corner(part, nothing);
                 }
             }
         }
@@ -217,22 +243,21 @@ void product_packed(const Product& p, float* workspace) {
 }
 
 void product(const Product& p, float* workspace) {
-    constexpr Index kFewRows = 48, kFirstLevel = 1 << 13, kSecondLevel = 1 << 16;
+    constexpr Index kFirstLevel = 1 << 13, kSecondLevel = 1 << 16;
     if (!p.m || !p.n) return;
     if (!p.k) {
         const float zero = 0;
         const Matrix start = p.start ? Matrix{p.start, p.start_row, 1} : Matrix{&zero, 0, 0};
         return gather(p.m, p.n, start, p.c, p.c_row);
     }
-    const bool narrow = p.m <= kFewRows || p.n < kPanel;
-    if (p.a.column == 1 && p.b.row == 1 && narrow && p.k >= 4 * kLanes) {
+    if (p.a.column == 1 && p.b.row == 1 && (p.m <= kFewRows || p.n < kPanel) && p.k >= 4 * kLanes) {
         const Index height = kSecondLevel / p.k + 6;
         for (Index i = 0; i < p.m; i += height) product_of_dots(p.rows(i, least(height, p.m - i)));
     } else if (p.b.column == 1 && p.k * p.n <= kFirstLevel) {
         for (Index i = 0; i < p.m; i += kFewRows) {
-            product_in_place(p.rows(i, least(kFewRows, p.m - i)), 0);
+            product_in_place(p.rows(i, least(kFewRows, p.m - i)), NothingAhead{});
         }
-    } else if (p.b.column == 1 && p.m <= kFewRows) {
+    } else if (p.b.column == 1 && p.m <= (p.b.row == p.n ? kFewRows : 12)) {
         product_streamed(p);
     } else {
         product_packed(p, workspace);

@@ -71,8 +71,13 @@ INLINE Vec in_register(Vec v) {
 }
 
 // Where either is NaN, the result is b.
+#if defined(__AVX2__) && !defined(__AVX512F__)  // beside a constant, GCC would compare and blend
+INLINE Vec larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+INLINE Vec smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+#else
 INLINE Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 INLINE Vec smaller(Vec a, Vec b) { return a < b ? a : b; }
+#endif
 
 using Quad = float __attribute__((vector_size(16)));
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, Backend, Device, KernelTable, hookimpl
-from kusari_native import elementwise, host, images, layout, linalg, structure
+from kusari_native import elementwise, host, images, in_place, layout, linalg, structure
 
 KUSARI_API = 1
 
@@ -38,6 +38,7 @@ def kusari_array_kernels(xp: Any) -> KernelTable:
         family.register(table, xp)
     if xp is numpy:
         host.register(table)
+        in_place.register(table)
     return table
 
 

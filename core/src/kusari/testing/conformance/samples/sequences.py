@@ -39,7 +39,7 @@ def _rnn(draw: Draw) -> Calls:
             yield draw(sum(batch_sizes), inputs), state, weights, batch_sizes, name
 
 
-@samples("rnn_grad")
+@samples("rnn_grad", "rnn_grad_weights")
 def _rnn_grad(draw: Draw) -> Calls:
     for args in _rnn(draw):
         y, last, _ = reference.rnn(*args)
