@@ -1,4 +1,4 @@
-"""Prints a process's peak memory halfway through 1,000 training steps, and after them.
+"""Prints a process's peak memory after 1,000 training steps, and after 1,000 more.
 
 ``python -m benchmarks.flat_memory shapes`` gives each step a shape of its own; ``steps`` does not.
 """
@@ -18,7 +18,7 @@ from benchmarks.worker import peak_megabytes
 def main(vary: bool) -> list[float]:
     model = ResNet((1,), 16, 10, False)
     optimizer = optimizers.MomentumSGD().setup(model)
-    shapes = list(itertools.product(range(2, 12), [3], range(20, 30), range(20, 30)))
+    shapes = list(itertools.product(range(2, 12), [3], range(20, 30), range(15, 35)))
     random.Random(0).shuffle(shapes)
     peaks = []
     for shape in shapes if vary else [(8, 3, 24, 24)] * len(shapes):

@@ -104,26 +104,32 @@ def growth(run: Run) -> Rows:
 
 
 def memory(run: Run) -> Rows:
-    for kind, label in (("steps", "one shape"), ("shapes", "1,000 shapes")):
+    for kind, label in (("steps", "one shape"), ("shapes", "a new shape each step")):
         half, whole = json.loads(KUSARI.python_output("-m", "benchmarks.flat_memory", kind))
         yield {
             "Training on": label,
-            "After 500 steps, MB": f"{half:.1f}",
-            "After 1,000, MB": f"{whole:.1f}",
+            "After 1,000 steps, MB": f"{half:.1f}",
+            "After 2,000, MB": f"{whole:.1f}",
             "Ratio": _judged(whole / half, 1.05),
         }
 
 
 def imports(run: Run) -> Rows:
-    code = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
-    times: dict[str, list[float]] = {"numpy": [], "kusari": [], "torch": []}
-    for _ in range(min(run.rounds, 7)):
-        for name, seconds in times.items():
-            seconds.append(float(KUSARI.python_output("-c", code.format(name))))
-    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
-    for name, median in medians.items():
-        ratio = _judged(median / medians["numpy"], 2 if name == "kusari" else None)
-        yield {"Import": f"`{name}`", "Seconds": f"{median:.3f}", "Ratio to NumPy": ratio}
+    side = replace(KUSARI, variables={"PYTHONDONTWRITEBYTECODE": ""})  # as after an install
+    code = "import time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
+    first_use = "import kusari; kusari.links.Linear(1, 1).W * 2"
+    statements = "import numpy", "import kusari", first_use, "import torch"
+    rounds = [
+        [float(side.python_output("-c", code.format(each))) for each in statements]
+        for _ in range(1 + min(run.rounds, 7))
+    ][1:]
+    for i, statement in enumerate(statements):
+        ratio = statistics.median(times[i] / times[0] for times in rounds)
+        yield {
+            "Statement": f"`{statement}`",
+            "Seconds": f"{statistics.median(times[i] for times in rounds):.3f}",
+            "Ratio to NumPy": _judged(ratio, 2 if statement == "import kusari" else None),
+        }
 
 
 def logits(run: Run) -> Rows:
