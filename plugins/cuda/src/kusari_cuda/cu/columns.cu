@@ -26,7 +26,7 @@ INLINE Vec<N> down_block(Vec<N> value) {
   const int own = threadIdx.y * blockDim.x + threadIdx.x;
   __syncthreads();
   tile[own] = value;
-  for (unsigned distance = blockDim.y / 2; distance; distance /= 2) {
+  ROLLED for (unsigned distance = blockDim.y / 2; distance; distance /= 2) {
     __syncthreads();
     if (threadIdx.y < distance) {
       EACH_LANE(i) value[i] += tile[own + distance * blockDim.x][i];

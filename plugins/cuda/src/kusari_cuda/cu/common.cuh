@@ -32,6 +32,7 @@ typedef _Float16 T;
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
+#define ROLLED _Pragma("unroll 1")  // for short loops, where unrolling only slows the compiler
 #define EACH_LANE(i) _Pragma("unroll") for (int i = 0; i < N; ++i)
 
 [[maybe_unused]] constexpr int LANES = 16 / sizeof(T);  // elements in the widest load

@@ -14,7 +14,7 @@ INLINE void map(T* y, const T* a, const T* b, double p, Index size, F f) {
   // From the end: what the kernel before wrote last is still in the cache.
   const Index first = (Index(gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x) * LANES;
   if (first + LANES <= size) run(Lanes<LANES>{}, first);
-  else for (Index at = first; at < size; ++at) run(Lanes<1>{}, at);
+  else ROLLED for (Index at = first; at < size; ++at) run(Lanes<1>{}, at);
 }
 
 #define POINTWISE(name, formula)                                               \

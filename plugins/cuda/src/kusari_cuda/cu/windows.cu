@@ -37,9 +37,9 @@ INLINE void each_tap(const Geometry& g, const Pixel& p, Visit visit) {
     return i < int(g.size[axis]) ? i : -1;
   };
   int tap = 0;
-  for (int kd = 0; kd < int(g.ksize[0]); ++kd)
-    for (int kh = 0; kh < int(g.ksize[1]); ++kh)
-      for (int kw = 0; kw < int(g.ksize[2]); ++kw, ++tap) {
+  ROLLED for (int kd = 0; kd < int(g.ksize[0]); ++kd)
+    ROLLED for (int kh = 0; kh < int(g.ksize[1]); ++kh)
+      ROLLED for (int kw = 0; kw < int(g.ksize[2]); ++kw, ++tap) {
         const int d = source(0, kd), h = source(1, kh), w = source(2, kw);
         const Index pixel = ((p.image * g.size[0] + d) * g.size[1] + h) * g.size[2] + w;
         visit(tap, (d | h | w) < 0 ? -1 : pixel * g.channels + p.channel);
@@ -52,7 +52,7 @@ INLINE void each_cover(const Geometry& g, int axis, int at, Visit visit) {
   const unsigned padded = at + g.pad[axis], stride = g.stride[axis], dilate = g.dilate[axis];
   const unsigned reach = (g.ksize[axis] - 1) * dilate;
   unsigned o = padded > reach ? (padded - reach + stride - 1) / stride : 0;
-  for (; o < unsigned(g.output[axis]) && o * stride <= padded; ++o) {
+  ROLLED for (; o < unsigned(g.output[axis]) && o * stride <= padded; ++o) {
     const unsigned offset = padded - o * stride;
     if (dilate == 1) visit(o, offset);
     else if (offset % dilate == 0) visit(o, offset / dilate);
