@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import numpy
 import pytest
@@ -173,3 +174,16 @@ def test_a_hook_in_a_block_sees_nested_calls_and_a_local_one_its_link():
         *local.events,
         ((1, 1), None),
     ]
+
+
+def test_the_first_gradient_takes_no_memory_until_it_is_looked_at():
+    kusari.Parameter(0, 1)
+    tracemalloc.start()
+    try:
+        param = kusari.Parameter(0, 10**6).to_device("@numpy")
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 1.5 * param.array.nbytes
+    assert param.grad is param.grad
+    assert numpy.isnan(param.grad).all()
