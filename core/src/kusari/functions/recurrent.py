@@ -52,9 +52,10 @@ class RNN(Op):
             for g, like in zip(gys, (y, *state), strict=True)
         )
         args = x, state, weights, y, gy, tuple(glast), self.batch_sizes, self.cell, self.cache
-        gx, gstate, gweights = (
-            k.rnn_grad(*args) if self.needs_grad[0] else (None, *k.rnn_grad_weights(*args))
-        )
+        if self.needs_grad[0]:
+            gx, gstate, gweights = k.rnn_grad(*args)
+        else:
+            gx, (gstate, gweights) = None, k.rnn_grad_weights(*args)
         return gx, *gstate, *gweights
 
 
