@@ -7,8 +7,8 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, KernelTable, Shape
+from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.dnn.graphs import Graph
-from kusari_cuda.dnn.library import Unsupported, declining
 from kusari_cuda.dnn.session import Sessions
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import FLOAT32, Launcher

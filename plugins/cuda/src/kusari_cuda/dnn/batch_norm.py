@@ -7,8 +7,8 @@ import math
 from typing import Any
 
 from kusari.extend import Array, Cache, KernelTable, Shape
+from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.dnn import library
-from kusari_cuda.dnn.library import Unsupported, declining
 from kusari_cuda.dnn.session import Sessions
 from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.handles import Handle

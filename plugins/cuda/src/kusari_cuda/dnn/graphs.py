@@ -13,7 +13,7 @@ import cupy
 import numpy
 
 from kusari.extend import Array, Shape
-from kusari_cuda.dnn.library import Unsupported
+from kusari_cuda.declining import Unsupported
 from kusari_cuda.options import Options
 
 _TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT}

@@ -8,8 +8,9 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kusari.extend import BackendUnavailable, decline
+from kusari.extend import BackendUnavailable
 from kusari_cuda.backend import install_command
+from kusari_cuda.declining import Unsupported
 from kusari_cuda.handles import Handle
 
 #: cudnnDataType_t, by item size.
@@ -45,23 +46,6 @@ SIGNATURES = {
     "SetRNNDescriptor_v8": "p iiiiiiii iiii pi",
     "SetTensorNdDescriptor": "piipp",
 }
-
-
-class Unsupported(Exception):
-    """cuDNN does not do what was asked, so the call goes to the plugin's own kernels."""
-
-
-def declining(kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Have a kernel decline where it raises :class:`Unsupported`."""
-
-    @functools.wraps(kernel)
-    def call(*args: Any) -> Any:
-        try:
-            return kernel(*args)
-        except Unsupported as reason:
-            return decline(str(reason))
-
-    return call
 
 
 def ints(values: Sequence[int]) -> Any:

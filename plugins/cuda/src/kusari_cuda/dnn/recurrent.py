@@ -11,8 +11,9 @@ import cupy
 import numpy
 
 from kusari.extend import Array, Cache, KernelTable, Shape, config
+from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.dnn import library
-from kusari_cuda.dnn.library import DATA_TYPES, Unsupported, declining, ints
+from kusari_cuda.dnn.library import DATA_TYPES, ints
 from kusari_cuda.dnn.session import Sessions
 from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.handles import Handle

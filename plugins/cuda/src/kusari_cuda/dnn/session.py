@@ -9,7 +9,7 @@ from typing import Any
 import cudnn
 import cupy
 
-from kusari_cuda.dnn.library import Unsupported
+from kusari_cuda.declining import Unsupported
 from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.handles import Handle, PerThread
 

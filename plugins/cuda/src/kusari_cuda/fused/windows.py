@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy
 
-from kusari.extend import Array, Cache, KernelTable, Shape, Window, decline
+from kusari.extend import Array, Cache, KernelTable, Shape, Window
+from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import Launcher
 
 _TAP = numpy.dtype(numpy.uint16)
-
-
-class _Unsupported(Exception):
-    pass
 
 
 @layout.cached
@@ -27,12 +23,12 @@ def _geometry(shape: Shape, window: Window, itemsize: int, over_input: bool) -> 
     output, lanes = window.output_size(size), layout.lanes(channels, itemsize)
     threads = batch * math.prod(size if over_input else output) * channels // lanes
     if len(size) > 3:
-        raise _Unsupported("more than three spatial axes")
+        raise Unsupported("more than three spatial axes")
     if (
         max(threads, *window.padded_size(size), *window.stride) >= 2**31
         or math.prod(window.ksize) >= 2**16
     ):
-        raise _Unsupported("too large for 32-bit indices")
+        raise Unsupported("too large for 32-bit indices")
     fields, missing = [threads, channels, lanes], 3 - len(size)
     for values in (size, output, window.ksize, window.stride, window.pad_before, window.dilate):
         fields += [1] * missing + list(values)
@@ -44,14 +40,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
     """Add the kernels to ``table``."""
 
     def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def declining(*args: Any) -> Any:
-            try:
-                return function(*args)
-            except _Unsupported as reason:
-                return decline(str(reason))
-
-        table.kernel(declining)
+        table.kernel(declining(function))
         return function
 
     def outward(
