@@ -1,6 +1,7 @@
 """Sample calls for each kernel, and references for the primitives. One module for each family."""
 
 from kusari.testing.conformance.samples import (
+    fusions,
     images,
     layers,
     mathematics,
@@ -9,4 +10,4 @@ from kusari.testing.conformance.samples import (
     spectral,
 )
 
-__all__ = ["images", "layers", "mathematics", "primitives", "sequences", "spectral"]
+__all__ = ["fusions", "images", "layers", "mathematics", "primitives", "sequences", "spectral"]

@@ -1,0 +1,102 @@
+"""Kernels that no operation calls: ``kusari.compile`` puts them in the place of several others.
+
+An *epilogue* is what follows a product or a convolution, in this order; each part may be ``None``:
+
+* ``norm``: ``(gamma, beta, mean, var, eps)`` of a ``fixed_batch_norm``;
+* ``residual``: an array of the result's shape and dtype, to add;
+* ``activation``: a key of ``ACTIVATIONS``.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from kusari.kernels.declaration import fused
+from kusari.kernels.table import Kernels
+from kusari.kernels.window import Window
+from kusari.types import Array, Operand
+
+#: For each activation of an epilogue, its kernel and that kernel's further arguments.
+ACTIVATIONS: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "relu": ("relu", ()),
+    "tanh": ("tanh", ()),
+    "sigmoid": ("sigmoid", ()),
+    "silu": ("silu", ()),
+    "gelu": ("gelu", (False,)),
+    "gelu_tanh": ("gelu", (True,)),
+}
+
+_ACTIVATING = ("relu", "leaky_relu", "elu", "tanh", "sigmoid", "silu", "gelu")
+#: The kernels that the steps of ``elementwise`` may name.
+ELEMENTWISE = frozenset(
+    ("add", "sub", "mul", "div", "neg", *_ACTIVATING, *(f"{name}_grad" for name in _ACTIVATING))
+)
+
+Steps = Sequence[tuple[str, tuple[int, ...]]]
+Norm = tuple[Array, Array, Array, Array, float]
+
+
+@fused()
+def elementwise(
+    k: Kernels, operands: Sequence[Operand], steps: Steps, results: tuple[int, ...]
+) -> tuple[Array, ...]:
+    """Run several of the ``ELEMENTWISE`` kernels in one pass over memory.
+
+    Values are numbered: first the ``operands``, which are numbers or arrays of one floating-point
+    dtype, then what each step gives. A step is a kernel's name and the numbers of its arguments,
+    and all steps give one shape. ``results`` has the numbers of some steps' values, each once.
+    """
+    values = list(operands)
+    for name, arguments in steps:
+        values.append(getattr(k, name)(*[values[number] for number in arguments]))
+    return tuple(values[number] for number in results)
+
+
+def _finish(
+    k: Kernels, y: Array, norm: Norm | None, residual: Array | None, activation: str | None
+) -> Array:
+    if norm is not None:
+        y = k.fixed_batch_norm(y, *norm)
+    if residual is not None:
+        y = k.add(y, residual)
+    if activation is not None:
+        name, settings = ACTIVATIONS[activation]
+        y = getattr(k, name)(y, *settings)
+    return y
+
+
+@fused()
+def linear_epilogue(
+    k: Kernels,
+    x: Array,
+    W: Array,
+    b: Array | None,
+    norm: Norm | None,
+    residual: Array | None,
+    activation: str | None,
+) -> Array:
+    """``linear``, then an epilogue."""
+    return _finish(k, k.linear(x, W, b), norm, residual, activation)
+
+
+@fused()
+def convolution_epilogue(
+    k: Kernels,
+    x: Array,
+    W: Array,
+    b: Array | None,
+    window: Window,
+    groups: int,
+    memo: dict[str, Any] | None,
+    norm: Norm | None,
+    residual: Array | None,
+    activation: str | None,
+) -> Array:
+    """``convolution``, or with a ``memo`` ``fixed_convolution``, then an epilogue.
+
+    The memo vouches for ``W`` alone: the other arrays may have changed since it was made.
+    """
+    if memo is None:
+        y = k.convolution(x, W, b, window, groups)
+    else:
+        y = k.fixed_convolution(x, W, b, window, groups, memo)
+    return _finish(k, y, norm, residual, activation)

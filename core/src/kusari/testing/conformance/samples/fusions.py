@@ -1,0 +1,49 @@
+"""The kernels that ``kusari.compile`` makes of several others."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from kusari.kernels.fusions import ACTIVATIONS
+from kusari.testing.conformance.registry import SAMPLES, Draw, reference, samples
+from kusari.types import Shape
+
+Calls = Iterator[Any]
+
+
+@samples("elementwise")
+def _elementwise(draw: Draw) -> Calls:
+    affine = (("mul", (0, 1)), ("add", (3, 2)), ("tanh", (4,)))
+    for shape in ((), (16,), (3, 5, 7), (0, 4), (130, 300)):
+        yield (draw(*shape), draw(*shape[-1:]), 0.25), affine, (5,)
+        yield (draw(*shape), draw(*shape), draw(*shape)), affine, (5, 3)
+    gated = (("gelu", (0, 2)), ("leaky_relu", (0, 3)), ("sub", (4, 5)), ("relu_grad", (1, 6)))
+    yield (draw(2, 6, 5, 4), draw(1, 6, 1, 1), True, 0.5), gated[:3], (6,)
+    yield (draw(9, 33), draw(9, 33), False, 0.5), gated, (4, 7)
+
+
+def _epilogues(draw: Draw, shape: Shape, turn: int) -> Calls:
+    """Two of the many forms for a result of ``shape``; another ``turn`` gives others."""
+    forms = list(itertools.product((*ACTIVATIONS, None), (True, False), (True, False)))
+    for number in (turn, 5 * turn + 13):
+        activation, normalizes, adds = forms[number % len(forms)]
+        gamma, beta, mean = (draw(shape[1], low=-1, high=1) for _ in range(3))
+        norm = (gamma, beta, mean, draw(shape[1], low=1), 2e-5) if normalizes else None
+        yield norm, draw(*shape) if adds else None, activation
+
+
+@samples("linear_epilogue")
+def _linear(draw: Draw) -> Calls:
+    for turn, args in enumerate(SAMPLES["linear"][0](draw)):
+        shape = reference.linear(*args).shape
+        yield from ((*args, *rest) for rest in _epilogues(draw, shape, 3 * turn))
+
+
+@samples("convolution_epilogue")
+def _convolution(draw: Draw) -> Calls:
+    for turn, args in enumerate(SAMPLES["convolution"][0](draw)):
+        shape = reference.convolution(*args).shape
+        for memo, rest in zip((None, {}), _epilogues(draw, shape, turn), strict=True):
+            yield *args, memo, *rest
