@@ -38,7 +38,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if isinstance(error, OSError) and error.errno and error.filename in (None, str(partial)):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
         raise
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 def writing(file: Any) -> contextlib.AbstractContextManager[BinaryIO]:
@@ -46,7 +46,8 @@ def writing(file: Any) -> contextlib.AbstractContextManager[BinaryIO]:
     return contextlib.nullcontext(file) if hasattr(file, "write") else atomic_write(file)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: str | Path) -> None:
+    """Make the names in a folder outlast a power cut."""
     with contextlib.suppress(OSError):  # Windows and some network file systems cannot
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -1,7 +1,8 @@
 """Ways to write a snapshot: at once, or in the background while training goes on.
 
 A writer is called as ``writer(filename, outdir, target)``, where ``target`` is a dictionary of
-copied arrays. A background write that fails raises at the next call, or in ``finalize``.
+copied arrays. If a session has a ``snapshot_fs``, ``outdir`` is a ``storage.Location`` there.
+A background write that fails raises at the next call, or in ``finalize``.
 """
 
 from __future__ import annotations
@@ -13,13 +14,11 @@ import os
 import pickle
 import queue
 import signal
-import tempfile
 import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from kusari.serializers.atomic import _sync_folder
+from kusari import storage
 from kusari.serializers.npz import save_npz
 
 __all__ = [
@@ -33,8 +32,6 @@ __all__ = [
     "Writer",
 ]
 
-#: A file grows in the folder ``.NAME.RANDOM.partial`` until it is whole.
-PARTIAL_SUFFIX = ".partial"
 #: Each waiting snapshot is a copy of the model, so training waits rather than queue up more.
 _QUEUE_SIZE = 4
 
@@ -54,20 +51,8 @@ class Writer:
         self, filename: str, outdir: Any, target: Any, savefun: SaveFunction, **kwds: Any
     ) -> None:
         """Have ``savefun(path, target, **kwds)`` write the file, whole or not at all."""
-        path = Path(outdir, filename)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, f".{path.name}.", path.parent) as folder:
-            partial = Path(folder, path.name)
-            try:
-                savefun(str(partial), target, **kwds)
-            except OSError as error:
-                if error.filename == str(partial):
-                    error.filename = str(path)
-                raise
-            with partial.open("rb+") as written:
-                os.fsync(written.fileno())
-            partial.replace(path)
-        _sync_folder(path.parent)
+        with (storage.snapshots(outdir) / filename).replacing() as partial:
+            savefun(partial, target, **kwds)
 
 
 class SimpleWriter(Writer):

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import os
 import re
-import shutil
 import string
 import sys
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from kusari import serializers
+from kusari import serializers, storage
 from kusari.training.extension import Checkpointer
-from kusari.training.extensions.snapshot_writers import PARTIAL_SUFFIX, SimpleWriter
+from kusari.training.extensions.snapshot_writers import SimpleWriter
 from kusari.training.trainer import Trainer
 from kusari.utils.argument import parse_kwargs
 
@@ -37,11 +34,8 @@ def _patterns(template: str) -> tuple[str, str]:
 def find_snapshots(template: str, folder: Any) -> list[tuple[int, str]]:
     """The modification times and names of the matching files, oldest first."""
     wildcard, exact = _patterns(template)
-    found = []
-    for name in glob.glob(wildcard, root_dir=folder):
-        with contextlib.suppress(FileNotFoundError):
-            if re.fullmatch(exact, name) and (path := Path(folder, name)).is_file():
-                found.append((path.stat().st_mtime_ns, name))
+    files = storage.snapshots(folder).find(wildcard)
+    found = [(time, name) for name, time in files.items() if re.fullmatch(exact, name)]
     # A coarse clock gives equal times.
     return sorted(found, key=lambda each: (each[0], [*map(int, re.findall(r"\d+", each[1]))]))
 
@@ -82,21 +76,19 @@ class _Snapshot(Checkpointer):
         if self._restored or callable(self.filename):
             return
         self._restored = True
-        folder, name = os.path.split(_patterns(self.filename)[0])
-        partial = os.path.join(folder, f".{name}.*{PARTIAL_SUFFIX}")
-        for leftover in glob.glob(partial, root_dir=trainer.out):  # of a run that was killed
-            shutil.rmtree(Path(trainer.out, leftover), ignore_errors=True)
+        storage.snapshots(trainer.out).discard_partial(_patterns(self.filename)[0])
         if self.autoload:
             self._load_newest(trainer)
 
     initialize = restore
 
     def _load_newest(self, trainer: Any) -> None:
-        damage = None
-        for _, name in reversed(find_snapshots(self.filename, trainer.out)):
-            path = Path(trainer.out, name)
+        damage, folder = None, storage.snapshots(trainer.out)
+        for _, name in reversed(find_snapshots(self.filename, folder)):
+            path = folder / name
             try:
-                serializers.load(path, self._subject(trainer))
+                with path.local() as file:  # so that a broken connection is not taken for damage
+                    serializers.load(file, self._subject(trainer))
             except serializers.FileFormatError as error:
                 warnings.warn(f"snapshot: passing over a damaged file: {error}", stacklevel=2)
                 damage = error
@@ -107,14 +99,15 @@ class _Snapshot(Checkpointer):
                 print(f"Resuming from {path}", file=sys.stderr)
                 return
         if damage is not None:
-            message = f"snapshot: no file in {trainer.out} is whole; remove them to start anew"
+            message = f"snapshot: no file in {folder} is whole; remove them to start anew"
             raise serializers.FileFormatError(message) from damage
 
     def __call__(self, trainer: Any) -> None:
         if self.condition is None or self.condition():
             name = self._name(trainer)
-            self.writer(name, trainer.out, serializers.npz.serialize(self._subject(trainer)))
-            self._latest = trainer.out, name, trainer.updater.iteration
+            folder = storage.snapshots(trainer.out) if storage.snapshots().root else trainer.out
+            self.writer(name, folder, serializers.npz.serialize(self._subject(trainer)))
+            self._latest = folder, name, trainer.updater.iteration
             self._prune()
 
     def _prune(self) -> None:
@@ -124,12 +117,13 @@ class _Snapshot(Checkpointer):
             names = [name for _, name in find_snapshots(self.filename, folder)]
             names.sort(key=lambda name: name == latest)  # whatever the clock said of the others
             for name in names[: -self.n_retains]:
-                Path(folder, name).unlink(missing_ok=True)
+                (storage.snapshots(folder) / name).remove()
 
     def rescue(self, trainer: Any) -> None:
         saved = self._latest is not None and self._latest[2] == trainer.updater.iteration
         if not saved and (
-            self.saves_trainer or not Path(trainer.out, self._name(trainer)).exists()
+            self.saves_trainer
+            or not (storage.snapshots(trainer.out) / self._name(trainer)).exists()
         ):
             self(trainer)
 

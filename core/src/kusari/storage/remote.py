@@ -1,0 +1,237 @@
+"""Locations on any file system that fsspec knows."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import fnmatch
+import glob
+import io
+import os
+import posixpath
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from typing import Any, Self
+
+from kusari.storage.location import PARTIAL_SUFFIX, Location
+from kusari.utils.optional import require
+
+#: These have no folders, and show an object only once all of it has come.
+_OBJECT_STORES = {"abfs", "az", "gcs", "gs", "memory", "oci", "oss", "s3"}
+_LEAST_READ, _MOST_READ = 1 << 16, 1 << 24
+#: A client for each process. A fork must not even free its parent's: they share their sockets.
+_clients: dict[tuple[int, str, str], tuple[Any, str]] = {}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class RemoteLocation(Location):
+    """A location whose root is a URL."""
+
+    options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+
+    def __str__(self) -> str:
+        root = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", self.root)  # without a password
+        return posixpath.join(root, self.path) if self.path else root
+
+    def __repr__(self) -> str:
+        return f"<RemoteLocation {self}>"
+
+    def __fspath__(self) -> str:
+        raise TypeError(f"{self} has no path on this machine; use its open, local or replacing")
+
+    def _client(self) -> tuple[Any, str]:
+        key = os.getpid(), self.root, repr(self.options)
+        if key not in _clients:
+            fsspec = require("fsspec", "fsspec", f"the file system {self}")
+            client, top = fsspec.url_to_fs(self.root, skip_instance_cache=True, **self.options)
+            client.dircache.use_listings_cache = False  # other processes write there too
+            _clients.setdefault(key, (client, top))
+        return _clients[key]
+
+    def connected(self) -> Self:
+        """Itself, or the error that says why there can be no client for it."""
+        self._client()
+        return self
+
+    @contextlib.contextmanager
+    def _request(self) -> Iterator[tuple[Any, str]]:
+        """The client and its path for this. Use only methods that expand no wildcards."""
+        client, top = self._client()
+        try:
+            yield client, posixpath.join(top, self.path) if self.path else top
+        except (FileNotFoundError, PermissionError) as error:
+            code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EACCES
+            plain = not self.path or self.path in str(error)
+            raise OSError(code, os.strerror(code) if plain else str(error), str(self)) from error
+        except Exception as error:  # each library has classes of its own
+            raise OSError(f"{self}: {str(error) or type(error).__name__}") from error
+
+    def _has_folders(self) -> bool:
+        protocol = self._client()[0].protocol
+        return _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
+
+    def exists(self) -> bool:
+        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
+            return bool(client.info(path))  # its own `exists` takes any failure for a no
+        return False
+
+    def open(self) -> Any:
+        return io.BufferedReader(_Ranges(self))
+
+    def read_bytes(self) -> bytes:
+        with self._request() as (client, path):
+            return client.cat_file(path)
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[str]:
+        with tempfile.TemporaryDirectory(prefix="kusari-") as folder:
+            yield os.path.join(folder, posixpath.basename(self.path) or "file")
+
+    @contextlib.contextmanager
+    def local(self) -> Iterator[str]:
+        with self._scratch() as copy:
+            with self._request() as (client, path):
+                client.get_file(path, copy)
+            try:
+                yield copy
+            except Exception as error:  # it should name the file that the user knows
+                error.args = tuple(
+                    each.replace(copy, str(self)) if isinstance(each, str) else each
+                    for each in error.args
+                )
+                raise
+
+    def create(self) -> Any:
+        return _Upload(self)
+
+    @contextlib.contextmanager
+    def replacing(self, *, overwrite: bool = True) -> Iterator[str]:
+        with self._scratch() as written:
+            yield written
+            if not os.path.isfile(written):
+                raise OSError(f"cannot write {self}: expected one file at {written}")
+            if overwrite or not self.exists():
+                self._put(written)
+
+    def _put(self, written: str) -> None:
+        with self._request() as (client, path):
+            if not self._has_folders():
+                client.put_file(written, path)
+                return
+            folder, name = posixpath.split(path)
+            partial = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+            client.makedirs(folder, exist_ok=True)
+            try:
+                client.put_file(written, partial)
+                client.mv(partial, path)
+            except BaseException:
+                with contextlib.suppress(Exception):
+                    client.rm_file(partial)
+                raise
+
+    def discard_partial(self, pattern: str) -> None:
+        if self._has_folders():
+            folder, name = posixpath.split(pattern)
+            for leftover in self.find(posixpath.join(folder, f".{name}.*{PARTIAL_SUFFIX}")):
+                (self / leftover).remove()
+
+    def find(self, pattern: str) -> dict[str, int]:
+        head, slash, rest = pattern.replace(os.sep, "/").partition("/")
+        if slash:
+            folders = self._listed(head, "directory") if glob.has_magic(head) else [head]
+            return {
+                f"{folder}/{name}": time
+                for folder in folders
+                for name, time in self._at(folder or "/").find(rest).items()
+            }
+        found = {}
+        for name in self._listed(head, "file"):
+            with (
+                contextlib.suppress(FileNotFoundError),
+                self._at(name)._request() as (client, path),
+            ):
+                found[name] = int(client.modified(path).timestamp() * 1e9)
+        return found
+
+    def _at(self, path: str) -> Self:
+        return dataclasses.replace(self, path=(self / path).path)
+
+    def _listed(self, pattern: str, kind: str) -> list[str]:
+        entries = []
+        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
+            entries = client.ls(path, detail=True)
+        names = [posixpath.basename(e["name"].rstrip("/")) for e in entries if e["type"] == kind]
+        visible = [name for name in names if pattern[:1] == "." or name[:1] != "."]
+        return [name for name in visible if fnmatch.fnmatchcase(name, pattern)]
+
+    def make_folder(self) -> None:
+        """Nothing: a file's folders are made when it is written."""
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
+            client.rm_file(path)
+
+
+class _Ranges(io.RawIOBase):
+    """Reads little after a seek, and more and more at a time while it is read in order."""
+
+    def __init__(self, location: RemoteLocation) -> None:
+        self.name, self._location = str(location), location
+        with location._request() as (client, path):
+            self._size = int(client.size(path))
+        self._position, self._start, self._block = 0, 0, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        if not 0 <= (offset := self._position - self._start) < len(self._block):
+            ahead = min(2 * offset, _MOST_READ) if offset == len(self._block) else 0
+            self._fetch(max(len(buffer), ahead, _LEAST_READ))
+        piece = self._block[self._position - self._start :][: len(buffer)]
+        buffer[: len(piece)] = piece
+        self._position += len(piece)
+        return len(piece)
+
+    def _fetch(self, count: int) -> None:
+        start = 0 if self._size <= count else self._position
+        end = min(start + count, self._size)
+        with self._location._request() as (client, path):
+            block = client.cat_file(path, start=start, end=end)
+            if len(block) != end - start:
+                raise OSError(f"asked for {end - start} bytes of it, and got {len(block)}")
+        self._start, self._block = start, memoryview(block)
+
+
+class _Upload:
+    """Gathers bytes on this machine, and sends them when it is closed."""
+
+    def __init__(self, location: Location) -> None:
+        with contextlib.ExitStack() as stack:
+            self.write = stack.enter_context(
+                open(stack.enter_context(location.replacing()), "wb")
+            ).write
+            self._stack = stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def abandon(self, error: BaseException) -> None:
+        self._stack.__exit__(type(error), error, error.__traceback__)
