@@ -37,7 +37,7 @@ def _read(classes: int, folder: Path | None) -> Arrays:
     parts, labels = _MEMBERS[classes], "labels" if classes == 10 else "fine_labels"
     batches, arrays = {}, {}
     try:
-        with tarfile.open(path) as archive:
+        with path.open() as stream, tarfile.open(fileobj=stream) as archive:
             for member in archive:
                 name = posixpath.basename(member.name)
                 if name in parts["train"] + parts["test"] and (file := archive.extractfile(member)):
@@ -47,9 +47,9 @@ def _read(classes: int, folder: Path | None) -> Arrays:
             joined = numpy.concatenate([batches[name][labels] for name in names])
             arrays[f"{part}_y"] = joined.astype(numpy.uint8)
     except KeyError as error:
-        raise FileFormatError(f"cannot read {path!r}: it has no {error}") from error
+        raise FileFormatError(f"cannot read {str(path)!r}: it has no {error}") from error
     except (EOFError, pickle.UnpicklingError, tarfile.TarError, zlib.error) as error:
-        raise FileFormatError(f"cannot read {path!r}: {error}") from error
+        raise FileFormatError(f"cannot read {str(path)!r}: {error}") from error
     return arrays
 
 

@@ -9,21 +9,23 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
+from kusari import storage
+
 Path = str | os.PathLike[str]
 
 
 class SharedFile:
-    """``opener(path)``, for one thread at a time. A fork or a copy opens the file anew."""
+    """``opener(location)``, for one thread at a time. A fork or a copy opens the file anew."""
 
-    def __init__(self, opener: Callable[[str], Any], path: Path) -> None:
-        self._opener, self._path, self._closed = opener, os.path.abspath(path), False
+    def __init__(self, opener: Callable[[storage.Location], Any], path: Path) -> None:
+        self._opener, self._path, self._closed = opener, storage.data(path).absolute(), False
         self._by_process: dict[int, tuple[Any, threading.Lock]] = {}
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Any]:
         """The open file, at whatever position its last user left it."""
         if self._closed:
-            raise ValueError(f"the dataset of {self._path!r} is closed")
+            raise ValueError(f"the dataset of {str(self._path)!r} is closed")
         process = os.getpid()
         if process not in self._by_process:
             file = self._opener(self._path)

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy
 
+from kusari import storage
 from kusari.configuration import get_dtype
 from kusari.dataset.dataset_mixin import DatasetMixin
 from kusari.datasets.combined import ConcatenatedDataset
@@ -34,10 +35,11 @@ class _Decoder:
             raise ValueError(f"expected one of Pillow's modes, such as 'RGB' or 'L', got {mode!r}")
         self.dtype, self._mode = get_dtype(dtype), mode
 
-    def __call__(self, file: Any, name: str) -> HostArray:
+    def __call__(self, file: bytes | storage.Location, name: str) -> HostArray:
         pillow = _pillow()
         try:
-            with pillow.open(file) as image:
+            data = file if isinstance(file, bytes) else file.read_bytes()
+            with pillow.open(io.BytesIO(data)) as image:
                 pixels = numpy.asarray(self._converted(image))
         except pillow.UnidentifiedImageError as error:
             raise OSError(f"cannot read {name}: it is not an image") from error
@@ -62,8 +64,9 @@ class _Listing:
     """A text file with a path on each line that is not blank, and perhaps a label after it."""
 
     def __init__(self, path: Path) -> None:
-        self._name, self._numbers, self.lines = os.fspath(path), [], []
-        with open(path, encoding="utf-8") as file:
+        location = storage.data(path)
+        self._name, self._numbers, self.lines = str(location), [], []
+        with location.open_text() as file:
             for number in itertools.count(1):
                 if not (line := read_line(file, number)):
                     break
@@ -96,11 +99,12 @@ class _InFolder(DatasetMixin):
     def __init__(self, source: Any, root: Path, dtype: Any, mode: str | None) -> None:
         self._decode, self._listing = _Decoder(dtype, mode), _listing(source)
         self._root, self._dtype = root, self._decode.dtype
+        self._file_system = storage.data()
 
     def _image(self, i: int, path: Path) -> HostArray:
-        path = os.path.join(self._root, path)
+        file = self._file_system / self._root / path
         origin = f" (listed in {self._listing.place(i)})" if self._listing else ""
-        return self._decode(path, f"{path!r}{origin}")
+        return self._decode(file, f"{str(file)!r}{origin}")
 
 
 class ImageDataset(_InFolder):
@@ -155,6 +159,24 @@ class LabeledImageDataset(_InFolder):
         return self._image(i, path), numpy.array(label, self._label_dtype)
 
 
+class _ZipFile(zipfile.ZipFile):
+    """Opens a location, and closes it."""
+
+    _stream: Any = io.BytesIO()  # for `__del__`, if the file is missing
+
+    def __init__(self, location: storage.Location) -> None:
+        self._stream = location.open()
+        try:
+            super().__init__(self._stream)
+        except BaseException:
+            self._stream.close()
+            raise
+
+    def close(self) -> None:
+        super().close()
+        self._stream.close()
+
+
 class ZippedImageDataset(DatasetMixin):
     """The images of a zip file, in its order, as in :class:`ImageDataset`.
 
@@ -163,8 +185,8 @@ class ZippedImageDataset(DatasetMixin):
     """
 
     def __init__(self, zipfilename: Path, dtype: Any = None, *, mode: str | None = None) -> None:
-        self._decode, self._name = _Decoder(dtype, mode), os.fspath(zipfilename)
-        self._file = SharedFile(zipfile.ZipFile, zipfilename)
+        self._decode, self._name = _Decoder(dtype, mode), str(storage.data(zipfilename))
+        self._file = SharedFile(_ZipFile, zipfilename)
         try:
             with self._file.borrow() as archive:
                 self._members = archive.namelist()
@@ -189,7 +211,7 @@ class ZippedImageDataset(DatasetMixin):
                 data = archive.read(member)
         except (EOFError, zipfile.BadZipFile, zlib.error) as error:
             raise OSError(f"cannot read {name}: {error}") from error
-        return self._decode(io.BytesIO(data), name)
+        return self._decode(data, name)
 
 
 class MultiZippedImageDataset(ConcatenatedDataset):
@@ -222,7 +244,7 @@ class LabeledZippedImageDataset(DatasetMixin):
         self._pairs = []
         for i, (path, label) in enumerate(listing.pairs(label_dtype)):
             if (member := members.get(posixpath.normpath(path))) is None:
-                raise ValueError(f"{listing.place(i)}: {os.fspath(zipfilename)!r} has no {path!r}")
+                raise ValueError(f"{listing.place(i)}: {self._images._name!r} has no {path!r}")
             self._pairs.append((member, label))
 
     def __len__(self) -> int:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import gzip
 import math
-import os
 import zlib
 from typing import Any
 
 import numpy
 
+from kusari import storage
 from kusari.datasets.files import Path
 from kusari.datasets.published import SOURCES, Arrays, cache_path, cached, original, pictures
 from kusari.devices.device import HostArray
@@ -21,11 +22,11 @@ DEBIAN_FOLDER = "/usr/share/datasets/fashion-mnist"
 _SHAPES = {1: (784,), 2: (28, 28), 3: (1, 28, 28)}
 
 
-def _read_idx(path: str, item_shape: tuple[int, ...]) -> HostArray:
-    if not os.path.exists(path) and os.path.exists(path.removesuffix(".gz")):
-        path = path.removesuffix(".gz")  # browsers unpack them
-    with open(path, "rb") as file:
-        data = file.read()
+def _read_idx(path: storage.Location, item_shape: tuple[int, ...]) -> HostArray:
+    unpacked = dataclasses.replace(path, path=path.path.removesuffix(".gz"))  # as browsers do
+    if not path.exists() and unpacked.exists():
+        path = unpacked
+    data = path.read_bytes()
     try:
         data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
         magic, count, *shape = numpy.frombuffer(data, ">u4", 2 + len(item_shape)).tolist()
@@ -35,7 +36,7 @@ def _read_idx(path: str, item_shape: tuple[int, ...]) -> HostArray:
         if values.size != count * math.prod(item_shape):
             raise ValueError(f"it claims {count} items, but holds {values.size} bytes")
     except (EOFError, ValueError, gzip.BadGzipFile, zlib.error) as error:
-        raise FileFormatError(f"cannot read {path!r}: {error}") from error
+        raise FileFormatError(f"cannot read {str(path)!r}: {error}") from error
     return values.reshape(count, math.prod(item_shape)) if item_shape else values
 
 
@@ -107,10 +108,10 @@ def get_fashion_mnist(
 ) -> tuple[Any, Any]:
     """Zalando's pictures of clothes, as :func:`get_mnist`. Debian's copy spares the download."""
     name = "fashion-mnist"
-    in_cache = all(os.path.exists(cache_path(name, f"{part}.npz")) for part in ("train", "test"))
-    installed = all(os.path.exists(os.path.join(DEBIAN_FOLDER, each)) for each in SOURCES[name][1])
-    if folder is None and installed and not in_cache:
-        folder = DEBIAN_FOLDER
+    debian = storage.Location(path=DEBIAN_FOLDER)
+    installed = folder is None and all((debian / each).exists() for each in SOURCES[name][1])
+    if installed and not all(cache_path(name, f"{x}.npz").exists() for x in ("train", "test")):
+        folder = debian
     return _get(name, withlabel, ndim, scale, dtype, label_dtype, rgb_format, folder)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-import io
+import operator
 import os
 import pickle
 import threading
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from multiprocessing import util
 from typing import Any, Self
 
+from kusari import storage
 from kusari.dataset.dataset_mixin import DatasetMixin, position_in
 from kusari.datasets.files import Path, SharedFile
 
@@ -46,6 +46,12 @@ class PickleDatasetWriter(_Closing):
         """Close the stream."""
         self._writer.close()
 
+    def __exit__(self, *failure: Any) -> None:
+        if failure[1] is not None and hasattr(self._writer, "abandon"):
+            self._writer.abandon(failure[1])  # a remote file appears whole or not at all
+        else:
+            self.close()
+
 
 class _SharedStream:
     """A caller's stream. If a fork must reopen it, it has a method ``after_fork`` that does."""
@@ -77,8 +83,8 @@ class PickleDataset(DatasetMixin, _Closing):
     def __init__(self, reader: Any) -> None:
         self._reader, name = reader, getattr(reader, "name", None)
         self._file: SharedFile | _SharedStream
-        if isinstance(reader, io.BufferedReader) and isinstance(name, str) and os.path.isfile(name):
-            self._file = SharedFile(functools.partial(open, mode="rb"), name)
+        if (location := storage.location_of(reader)) is not None:
+            self._file = SharedFile(operator.methodcaller("open"), location)
         else:
             self._file = _SharedStream(reader)
         self._positions: list[int] = []
@@ -115,10 +121,10 @@ class PickleDataset(DatasetMixin, _Closing):
 
 def open_pickle_dataset(path: Path) -> PickleDataset:
     """Open a file that :func:`open_pickle_dataset_writer` wrote."""
-    with open(os.fspath(path), "rb") as reader:
+    with storage.data(path).open() as reader:
         return PickleDataset(reader)
 
 
 def open_pickle_dataset_writer(path: Path, protocol: int = 4) -> PickleDatasetWriter:
     """Start a new file. Close the writer, or use it in a ``with`` block."""
-    return PickleDatasetWriter(open(path, "wb"), protocol)
+    return PickleDatasetWriter(storage.data(path).create(), protocol)

@@ -7,6 +7,7 @@ import pathlib
 
 import numpy
 
+from kusari import storage
 from kusari.dataset import download
 from kusari.datasets.files import Path
 from kusari.datasets.published import Arrays, cache_path, cached, original
@@ -14,8 +15,8 @@ from kusari.devices.device import HostArray
 from kusari.serializers.source import FileFormatError
 
 
-def _words(path: str) -> list[str]:
-    with open(path, encoding="utf-8-sig") as file:
+def _words(path: storage.Location) -> list[str]:
+    with path.open_text("utf-8-sig") as file:
         return [word for line in file for word in (*line.split(), "<eos>")]
 
 
@@ -30,8 +31,8 @@ def get_ptb_words_vocabulary(*, folder: Path | None = None) -> dict[str, int]:
         pathlib.Path(path).write_text("".join(f"{word}\n" for word in words), "utf-8")
         return words
 
-    def load(path: str) -> list[str]:
-        return pathlib.Path(path).read_text("utf-8").split()
+    def load(path: storage.Location) -> list[str]:
+        return path.read_bytes().decode().split()
 
     path = cache_path("ptb", "vocab.txt")
     words = download.cache_or_load_file(path, create, load) if folder is None else read()
@@ -44,7 +45,7 @@ def _read(part: str, folder: Path | None) -> Arrays:
     try:
         return {"x": numpy.array([vocabulary[word] for word in _words(path)], numpy.int32)}
     except KeyError as error:
-        raise FileFormatError(f"{path!r} has the word {error}, which training lacks") from None
+        raise FileFormatError(f"{str(path)!r} has the word {error}, which training lacks") from None
 
 
 def get_ptb_words(*, folder: Path | None = None) -> tuple[HostArray, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy
 
+from kusari import storage
 from kusari.configuration import get_dtype
 from kusari.dataset import download
 from kusari.datasets.combined import TupleDataset
@@ -74,17 +75,18 @@ SOURCES = {
 }
 
 
-def original(dataset: str, name: str, folder: Path | None) -> str:
-    """The path of a published file: in ``folder`` if there is one, and otherwise downloaded."""
+def original(dataset: str, name: str, folder: Path | None) -> storage.Location:
+    """A published file: in ``folder`` if there is one, and otherwise downloaded."""
     if folder is not None:
-        return os.path.join(os.path.expanduser(folder), name)
+        given = folder if isinstance(folder, storage.Location) else os.path.expanduser(folder)
+        return storage.data(given) / name
     address, sums = SOURCES[dataset]
-    return download.cached_download(address + name, checksum=f"md5:{sums[name]}")
+    return download.downloaded(address + name, f"md5:{sums[name]}")
 
 
-def cache_path(dataset: str, name: str) -> str:
+def cache_path(dataset: str, name: str) -> storage.Location:
     """Where the converted file ``name`` is kept."""
-    return os.path.join(download.get_dataset_directory(f"pfnet/chainer/{dataset}", False), name)
+    return storage.data(download.get_dataset_directory(f"pfnet/chainer/{dataset}", False)) / name
 
 
 def cached(dataset: str, stem: str, folder: Path | None, read: Callable[[], Arrays]) -> Arrays:
@@ -95,12 +97,12 @@ def cached(dataset: str, stem: str, folder: Path | None, read: Callable[[], Arra
         numpy.savez(path, **arrays)
         return arrays
 
-    def load(path: str) -> Arrays:
+    def load(path: storage.Location) -> Arrays:
         try:
-            with open(path, "rb") as stream:
+            with path.open() as stream:
                 return dict(numpy.load(stream))
         except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise FileFormatError(f"the cached {path!r} is damaged; delete it") from error
+            raise FileFormatError(f"the cached {str(path)!r} is damaged; delete it") from error
 
     if folder is not None:
         return read()

@@ -16,12 +16,12 @@ from kusari.utils.optional import require
 def _read(part: str, folder: Path | None) -> Arrays:
     matlab = require("scipy.io.matlab", "scipy", "get_svhn")
     path = original("svhn", f"{part}_32x32.mat", folder)
-    with open(path, "rb") as file:
+    with path.open() as file:
         try:
             content = matlab.loadmat(file)
             return {"x": content["X"], "y": content["y"].astype(numpy.uint8)}
         except (IndexError, KeyError, OSError, ValueError, matlab.MatReadError) as error:
-            raise FileFormatError(f"cannot read {path!r} as SVHN: {error!r}") from error
+            raise FileFormatError(f"cannot read {str(path)!r} as SVHN: {error!r}") from error
 
 
 def get_svhn(

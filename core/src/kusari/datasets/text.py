@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
+import operator
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -50,9 +50,7 @@ class TextDataset(DatasetMixin):
         options = {"encoding": encoding, "errors": errors, "newline": newline}
         each = (_for_each(name, option, len(paths)) for name, option in options.items())
         self._files = [
-            SharedFile(
-                functools.partial(open, encoding=code or "utf-8", errors=bad, newline=end), path
-            )
+            SharedFile(operator.methodcaller("open_text", code or "utf-8", bad, end), path)
             for path, code, bad, end in zip(paths, *each, strict=True)
         ]
         self._positions: list[list[int]] = [[] for _ in paths]

@@ -6,6 +6,7 @@ Readers and writers turn a user's path into a :class:`Location` with :func:`data
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from typing import Any
 from kusari.storage.location import Location
 from kusari.storage.remote import RemoteLocation
 
-__all__ = ["Location", "data", "file_system", "snapshots"]
+__all__ = ["Location", "data", "file_system", "location_of", "snapshots"]
 
 AnyPath = str | os.PathLike[str]
 
@@ -37,6 +38,16 @@ def data(path: AnyPath = "") -> Location:
 def snapshots(path: AnyPath = "") -> Location:
     """``path`` on the file system of snapshots."""
     return roots.snapshots / path
+
+
+def location_of(stream: Any) -> Location | None:
+    """Where a binary stream's file can be opened again, if that is known."""
+    if not isinstance(stream, io.BufferedReader):
+        return None
+    name = getattr(stream, "name", None)
+    if isinstance(name, str) and os.path.isfile(name):
+        return Location(path=name)
+    return getattr(stream.raw, "location", None)
 
 
 def file_system(url: AnyPath | None, options: Mapping[str, Any] | None = None) -> Location:

@@ -51,6 +51,10 @@ class Location:
             raise ValueError(f"the path {text!r} leads out of the file system {top or '/'!r}")
         return dataclasses.replace(self, path="" if inside == "." else inside)
 
+    def parent(self) -> Self:
+        """The folder that it is in."""
+        return dataclasses.replace(self, path=os.path.dirname(self.path))
+
     def absolute(self) -> Self:
         """The same file, whatever the working directory becomes."""
         return self if self.root else dataclasses.replace(self, path=os.path.abspath(self.path))
@@ -78,10 +82,14 @@ class Location:
         """A block that gives a path on this machine with the file's content, to be read."""
         return contextlib.nullcontext(str(self))
 
+    def lasting(self) -> str:
+        """:meth:`local`, for as long as the program runs."""
+        return str(self)
+
     def create(self) -> Any:
         """A new file to ``write`` bytes to, and then ``close``."""
         if self.root:
-            os.makedirs(os.path.dirname(self), exist_ok=True)
+            self.parent().make_folder()
         return open(str(self), "wb")
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import dataclasses
 import errno
@@ -21,6 +22,7 @@ from kusari.utils.optional import require
 
 #: These have no folders, and show an object only once all of it has come.
 _OBJECT_STORES = {"abfs", "az", "gcs", "gs", "memory", "oci", "oss", "s3"}
+_SCRATCH = "kusari-copy-"
 _LEAST_READ, _MOST_READ = 1 << 16, 1 << 24
 #: A client for each process. A fork must not even free its parent's: they share their sockets.
 _clients: dict[tuple[int, str, str], tuple[Any, str]] = {}
@@ -41,6 +43,12 @@ class RemoteLocation(Location):
 
     def __fspath__(self) -> str:
         raise TypeError(f"{self} has no path on this machine; use its open, local or replacing")
+
+    def __truediv__(self, path: str | os.PathLike[str]) -> Location:
+        scratch = os.path.join(tempfile.gettempdir(), _SCRATCH)
+        if isinstance(path, str) and os.path.normpath(path).startswith(scratch):
+            return Location(path=path)  # `local` or `replacing` has handed it out
+        return super().__truediv__(path)
 
     def _client(self) -> tuple[Any, str]:
         key = os.getpid(), self.root, repr(self.options)
@@ -87,7 +95,7 @@ class RemoteLocation(Location):
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[str]:
-        with tempfile.TemporaryDirectory(prefix="kusari-") as folder:
+        with tempfile.TemporaryDirectory(prefix=_SCRATCH) as folder:
             yield os.path.join(folder, posixpath.basename(self.path) or "file")
 
     @contextlib.contextmanager
@@ -103,6 +111,11 @@ class RemoteLocation(Location):
                     for each in error.args
                 )
                 raise
+
+    def lasting(self) -> str:
+        stack = contextlib.ExitStack()
+        atexit.register(stack.close)
+        return stack.enter_context(self.local())
 
     def create(self) -> Any:
         return _Upload(self)
@@ -179,7 +192,7 @@ class _Ranges(io.RawIOBase):
     """Reads little after a seek, and more and more at a time while it is read in order."""
 
     def __init__(self, location: RemoteLocation) -> None:
-        self.name, self._location = str(location), location
+        self.name, self.location = str(location), location
         with location._request() as (client, path):
             self._size = int(client.size(path))
         self._position, self._start, self._block = 0, 0, memoryview(b"")
@@ -213,7 +226,7 @@ class _Ranges(io.RawIOBase):
     def _fetch(self, count: int) -> None:
         start = 0 if self._size <= count else self._position
         end = min(start + count, self._size)
-        with self._location._request() as (client, path):
+        with self.location._request() as (client, path):
             block = client.cat_file(path, start=start, end=end)
             if len(block) != end - start:
                 raise OSError(f"asked for {end - start} bytes of it, and got {len(block)}")

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy
 
-from kusari import dataset, functions, serializers
+from kusari import dataset, functions, serializers, storage
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
 from kusari.configuration import using_config
@@ -26,13 +26,13 @@ def find_weights(network: str, pretrained_model: Any, stem: str) -> Path | None:
     if not pretrained_model:
         return None
     if pretrained_model == "auto":
-        path = Path(dataset.get_dataset_root(), "pfnet/chainer/models", f"{stem}.npz")
-        if not path.is_file():
+        cached = storage.data(dataset.get_dataset_root()) / f"pfnet/chainer/models/{stem}.npz"
+        if not cached.exists():
             raise FileNotFoundError(
-                f"{network}: found no weights at {path}. Nothing is downloaded, and {NO_CAFFE}, "
+                f"{network}: found no weights at {cached}. Nothing is downloaded, and {NO_CAFFE}, "
                 "or None for random weights"
             )
-        return path
+        return Path(cached.lasting())
     path = Path(pretrained_model)
     if path.suffix.lower() == ".caffemodel":
         raise NotImplementedError(f"{network}: {NO_CAFFE}")
