@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import kusari
+from kusari.utils.tables import format_table
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,9 +41,7 @@ def _inspect(path: str) -> int:
     for key, (shape, dtype, nbytes) in entries.items():
         label = key if key.isprintable() else repr(key)
         rows.append((label, "-" if shape is None else str(shape), str(dtype), f"{nbytes:,}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for *left, size in rows:
-        print(*map(str.ljust, left, widths), size.rjust(widths[-1]), sep="  ")
+    print(format_table(rows, left=3))
     total = sum(entry.nbytes for entry in entries.values())
     print(f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {total:,} bytes")
     return 0

@@ -14,6 +14,7 @@ from kusari.flags import Flag, switch
 from kusari.kernels import DECLARATIONS, Declaration, Kernels, KernelTable, Window, decline
 from kusari.plugins.hookspecs import API_VERSION, hookimpl
 from kusari.types import Array, Axes, Cache, Operand, Shape
+from kusari.utils.tables import format_table
 
 __all__ = [
     "API_VERSION",
@@ -38,6 +39,7 @@ __all__ = [
     "config",
     "decline",
     "device_of",
+    "format_table",
     "get_device",
     "hookimpl",
     "kernels_of",

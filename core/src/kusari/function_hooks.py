@@ -5,13 +5,14 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any, ClassVar, TextIO
+from typing import Any, TextIO
 
 from kusari.autograd.hooks import FunctionHook
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array
 from kusari.types import Array
+from kusari.utils.tables import TimeReport
 
 __all__ = ["PrintHook", "TimerHook"]
 
@@ -59,7 +60,7 @@ def _describe_gradient(grad: Array) -> str:
     ).debug_print()
 
 
-class TimerHook(FunctionHook):
+class TimerHook(TimeReport, FunctionHook):
     """Times each forward and backward computation, waiting for the device before and after.
 
     Attributes:
@@ -67,7 +68,7 @@ class TimerHook(FunctionHook):
     """
 
     name = "TimerHook"
-    table: ClassVar[dict[str, int]] = {"sec": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+    _title = "FunctionName"
 
     def __init__(self) -> None:
         self.call_history: list[tuple[str, float]] = []
@@ -89,41 +90,6 @@ class TimerHook(FunctionHook):
     def total_time(self) -> float:
         """The seconds spent in functions; those called by another count once."""
         return self._total
-
-    def summary(self) -> dict[str, dict[str, float]]:
-        """For each class name, its 'elapsed_time' in seconds and its 'occurrence'."""
-        totals: dict[str, dict[str, float]] = {}
-        for name, elapsed in self.call_history:
-            entry = totals.setdefault(name, {"elapsed_time": 0.0, "occurrence": 0})
-            entry["elapsed_time"] += elapsed
-            entry["occurrence"] += 1
-        return totals
-
-    def print_report(self, unit: str = "auto", file: TextIO | None = None) -> None:
-        """Print :meth:`summary` as a table.
-
-        Args:
-            unit: 'sec', 'ms', 'us' or 'ns'; 'auto' for the one that suits the longest time, or
-                'auto_foreach' to choose for each row.
-        """
-        if unit not in (units := [*self.table, "auto", "auto_foreach"]):
-            raise ValueError(f"print_report: expected a unit among {units}, got {unit!r}")
-        summary = self.summary()
-        if unit == "auto":
-            unit = self._unit_for(max((e["elapsed_time"] for e in summary.values()), default=0))
-        rows = [("FunctionName", "ElapsedTime", "Occurrence")]
-        for name, entry in summary.items():
-            seconds = entry["elapsed_time"]
-            shown = self._unit_for(seconds) if unit == "auto_foreach" else unit
-            rows.append(
-                (name, f"{seconds * self.table[shown]:.2f}{shown}", str(entry["occurrence"]))
-            )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print(*map(str.rjust, row, widths), sep="  ", file=file, flush=True)
-
-    def _unit_for(self, seconds: float) -> str:
-        return next((unit for unit, factor in self.table.items() if seconds * factor >= 1), "ns")
 
 
 def _time_when_idle(groups: Sequence[Sequence[Array]]) -> float:

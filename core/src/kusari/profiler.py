@@ -19,6 +19,7 @@ from kusari.devices.dispatch import observing_kernels
 from kusari.devices.fallbacks import Fallback, get_fallbacks
 from kusari.kernels import Declined
 from kusari.kernels.declaration import Kernel
+from kusari.utils.tables import format_table
 
 
 class Span(NamedTuple):
@@ -105,8 +106,7 @@ class Profile:
         between = self.seconds - sum(row.seconds for row in rows)
         lines.append(("(between operations)", "", "", "", *timing(between)))
         lines.append(("total", "", "", "", *timing(self.seconds)))
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = ["  ".join(map("{:{}{}}".format, line, "<<<>>>", widths)) for line in lines]
+        text = [format_table(lines, left=3)]
         return "\n".join(text + [f"fallback, {each.count} x: {each}" for each in self.fallbacks])
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:

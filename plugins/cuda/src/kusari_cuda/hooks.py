@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 from cupy.cuda import MemoryHook, nvtx
 
-from kusari.extend import FunctionHook
+from kusari.extend import FunctionHook, format_table
 
 __all__ = ["CUDAProfileHook", "CupyMemoryProfileHook"]
 
@@ -114,6 +114,4 @@ class CupyMemoryProfileHook(FunctionHook):
                 shown = unit if unit in _UNITS else automatic
                 columns[-1].append(f"{size / 1024 ** _UNITS.index(shown):.2f}{shown}")
         columns.append(["Occurrence", *(str(entry["occurrence"]) for entry in summary.values())])
-        widths = [max(map(len, column)) for column in columns]
-        for row in zip(*columns, strict=True):
-            print(*map(str.rjust, row, widths), sep="  ", file=file, flush=True)
+        print(format_table(list(zip(*columns, strict=True))), file=file, flush=True)
