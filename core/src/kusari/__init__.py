@@ -46,6 +46,7 @@ if _typing.TYPE_CHECKING:
         computational_graph,
         dataset,
         datasets,
+        distributed,
         distributions,
         function_hooks,
         functions,
@@ -75,9 +76,9 @@ disable_experimental_feature_warning = False
 
 # What follows loads on first use, so that a program pays only for the parts that it needs.
 _SUBMODULES = """
-    computational_graph dataset datasets distribution distributions function_hooks functions
-    gradient_check initializers iterators link_hooks links optimizers reporter serializers testing
-    training
+    computational_graph dataset datasets distributed distribution distributions function_hooks
+    functions gradient_check initializers iterators link_hooks links optimizers reporter serializers
+    testing training
 """
 _HOMES = {
     "diagnostics": "print_runtime_info",

@@ -6,7 +6,7 @@ A plugin is a module, named by an entry point in the group ``kusari.plugins``, t
 
 from kusari.autograd.hooks import FunctionHook
 from kusari.configuration import config, using_config
-from kusari.devices.device import Backend, Device, Overlay
+from kusari.devices.device import Backend, Collectives, Device, Overlay
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import array_kernels, device_of, get_device
 from kusari.errors import BackendUnavailable, IndexOutOfRange
@@ -24,6 +24,7 @@ __all__ = [
     "Backend",
     "BackendUnavailable",
     "Cache",
+    "Collectives",
     "Declaration",
     "Device",
     "Flag",

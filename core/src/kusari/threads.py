@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from kusari.plugins.loader import plugins
 from kusari.shapes import as_int
 
 _MOST_THREADS = 1024
+_chosen = False
 
 
 def set_num_threads(count: int) -> None:
@@ -13,10 +16,18 @@ def set_num_threads(count: int) -> None:
 
     Until then they follow ``OMP_NUM_THREADS``, or else use the cores that the process may run on.
     """
+    global _chosen
     count = as_int("set_num_threads", "count", count)
     if not 1 <= count <= _MOST_THREADS:
         raise ValueError(f"set_num_threads: expected 1 to {_MOST_THREADS} threads, got {count}")
     plugins().hook.kusari_set_num_threads(count=count)
+    _chosen = True
+
+
+def suggest_num_threads(count: int) -> None:
+    """:func:`set_num_threads`, unless that or ``OMP_NUM_THREADS`` has decided already."""
+    if not _chosen and not os.environ.get("OMP_NUM_THREADS"):
+        set_num_threads(min(count, _MOST_THREADS))
 
 
 def get_num_threads() -> int:

@@ -16,6 +16,20 @@ from kusari.types import Array
 HostArray = numpy.ndarray[Any, Any]
 
 
+class Collectives:
+    """A device library's own way to sum over the ranks of a job, without going through the host."""
+
+    def allreduce(self, vector: Array) -> None:
+        """Replace a contiguous floating-point vector by its sum over the ranks.
+
+        All ranks call this in the same order, and must get the same bits. The work may be queued.
+        """
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Release what it holds."""
+
+
 class Device:
     """A place where arrays live and kernels run. There is one object for each.
 
@@ -109,6 +123,16 @@ class Device:
     def set_random_state(self, state: Any) -> None:
         """Return the generator to a :meth:`random_state`, so that the same draws follow."""
         numpy.random.set_state(state)
+
+    def open_collectives(
+        self, rank: int, size: int, allgather: Callable[[Any], list[Any]]
+    ) -> Collectives | None:
+        """Join one device of this backend on each of ``size`` ranks; with ``None``, MPI serves.
+
+        All ranks call this together, and either all return ``None`` or none does. To agree on
+        that, or to share an address, ``allgather`` gives each rank the objects that all passed.
+        """
+        return None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

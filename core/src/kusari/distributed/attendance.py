@@ -1,0 +1,122 @@
+"""Waiting for other ranks without spinning, and without waiting for what will never come.
+
+MPI itself hangs if ranks make different calls, or if one has exited. So each collective begins
+with a small roll call, and a rank that exits says so.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import time
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+
+from kusari.distributed.launch import load_mpi
+
+_SPIN, _LONGEST_NAP, _CHECK_EVERY = 2e-4, 1e-3, 0.2  # seconds
+#: A rank's farewell may overtake its last message by so many seconds.
+_GRACE = 3.0
+
+
+class OutOfStep(RuntimeError):
+    """Ranks made different calls, or one exited while another was waiting for it."""
+
+
+def poll(done: Callable[[], Any], check: Callable[[], None] = lambda: None) -> None:
+    """Return once ``done()`` is true; the naps in between add about 1% to the wait."""
+    start = checked = time.perf_counter()
+    while not done():
+        now = time.perf_counter()
+        if now - start > _SPIN:
+            time.sleep(min((now - start) / 100, _LONGEST_NAP))
+        if now - checked > _CHECK_EVERY:
+            checked = now
+            check()
+
+
+class Attendance:
+    """The roll calls of one MPI communicator, which use a duplicate of it."""
+
+    def __init__(self, mpi_comm: Any) -> None:
+        self._mpi, self._comm, self._owner = load_mpi(), mpi_comm.Dup(), os.getpid()
+        self._calls = 0
+        self._gone: dict[int, tuple[int, float]] = {}  # each one's calls, and when it was missed
+
+    @classmethod
+    def of(cls, mpi_comm: Any) -> Attendance:
+        """The one that belongs to ``mpi_comm``. The first call is collective."""
+        if not _everyone:
+            cls._key = load_mpi().Comm.Create_keyval()
+            atexit.register(_leave)
+        if (found := mpi_comm.Get_attr(cls._key)) is None:
+            mpi_comm.Set_attr(cls._key, found := cls(mpi_comm))
+            _everyone.append(found)
+        return found
+
+    _key: int
+
+    def meet(self, call: str, flag: int = 0) -> int:
+        """Wait until every rank is about to make this same ``call``; return the highest flag."""
+        if os.getpid() != self._owner:
+            raise RuntimeError(f"{call}: a forked process cannot use its parent's communicator")
+        self._calls += 1
+        code = zlib.crc32(call.encode())
+        values = numpy.array([code, -code, flag], numpy.int64)
+        request = self._comm.Iallreduce(self._mpi.IN_PLACE, values, self._mpi.MAX)
+
+        def check() -> None:
+            for rank, (calls, _) in self._departures().items():
+                if calls < self._calls:
+                    raise self._abandoned(call, rank)
+
+        poll(request.Test, check)
+        if values[0] != -values[1]:
+            ranks: dict[str, int] = {}
+            for rank, each in enumerate(self._comm.allgather(call)):
+                ranks.setdefault(each, rank)
+            calls = ", but ".join(f"rank {rank} is in {each}" for each, rank in ranks.items())
+            raise OutOfStep(f"all ranks must make the same collective calls in order: {calls}")
+        return int(values[2])
+
+    def wait_for(self, rank: int, call: str, done: Callable[[], Any]) -> None:
+        """Return once ``done()`` is true, which is up to ``rank``."""
+
+        def check() -> None:
+            gone = self._departures().get(rank)
+            if gone is not None and time.perf_counter() - gone[1] > _GRACE and not done():
+                raise self._abandoned(call, rank)
+
+        poll(done, check)
+
+    def _abandoned(self, call: str, rank: int) -> OutOfStep:
+        return OutOfStep(f"{call}: rank {rank} has exited while rank {self._comm.rank} awaits it")
+
+    def _departures(self) -> dict[int, tuple[int, float]]:
+        while message := self._comm.improbe():
+            rank, calls = message.recv()
+            self._gone[rank] = calls, time.perf_counter()
+        return self._gone
+
+    def _say_farewell(self) -> list[Any]:
+        rank, size = self._comm.rank, self._comm.size
+        return [self._comm.isend((rank, self._calls), to) for to in range(size) if to != rank]
+
+    def _all_left(self) -> bool:
+        return len(self._departures()) == self._comm.size - 1
+
+
+_everyone: list[Attendance] = []
+
+
+def _leave() -> None:
+    """Before MPI finalizes, which waits for all ranks too."""
+    mpi = load_mpi()
+    own = [each for each in _everyone if each._owner == os.getpid()]
+    if own and not mpi.Is_finalized():
+        requests = [request for each in own for request in each._say_farewell()]
+        poll(lambda: all(each._all_left() for each in own))
+        mpi.Request.Waitall(requests)
