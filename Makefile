@@ -20,7 +20,7 @@ IDEEP ?= optional
 # The distributions are installed side by side here, so each asks for the others by version.
 PIP := KUSARI_PIN_SIBLINGS=1 $(PY) -m pip --quiet
 PURE := core plugins/native compat examples/plugins/simulated
-IDEEP_SOURCES := $(shell find plugins/ideep -name build -prune -o -type f \
+IDEEP_SOURCES := $(shell find plugins/cpp plugins/ideep -name build -prune -o -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cmake' -o -name CMakeLists.txt \
 	-o -name pyproject.toml \) -print)
 IDEEP_LOG := $(VENV)/ideep-build.log

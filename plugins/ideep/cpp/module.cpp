@@ -1,22 +1,32 @@
-#define IDEEP_IMPORTS_NUMPY
 #include <nanobind/nanobind.h>
 
-#include "call.hpp"
+#include "bridge.hpp"
 #include "onednn.hpp"
 
 namespace nb = nanobind;
-using namespace ideep;
+using namespace kusari;
+
+template <class Body>
+static auto in_nanobind(const Body& body) {
+    try {
+        return body();
+    } catch (const PythonError&) {
+        throw nb::python_error();
+    }
+}
 
 NB_MODULE(_kernels, module) {
-    if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-    guard_forks();
+    in_nanobind(initialize);
+    use_onednn();
+    guard_cache_in_forks();
 
     module.def("bind", [](bool always, nb::callable decline) {
-        try {
-            return nb::steal(bind_kernels(always, decline.ptr()).release());
-        } catch (const PythonError&) {
-            throw nb::python_error();
-        }
+        return in_nanobind([&] {
+            const auto bind = [&](const Kernels& kernels) {
+                return nb::steal(bind_kernels(kernels, always, decline.ptr()).release());
+            };
+            return bind(shared_kernels()) | bind(own_kernels());
+        });
     });
     module.def("onednn_version", [] {
         const dnnl_version_t& version = *dnnl_version();

@@ -2,16 +2,18 @@
 
 #include <dnnl_debug.h>
 #include <omp.h>
+#include <pthread.h>
 
 #include <cstring>
 #include <list>
 #include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string>
 
 #include "threads.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 constexpr std::size_t kCapacity = 1024;
@@ -64,7 +66,8 @@ struct Cache {
         Ages::iterator age;
     };
     std::map<std::vector<Index>, Entry> entries;
-    Ages ages;  // the most recently used key first
+    Ages ages;        // the most recently used key first
+    std::mutex lock;  // held while a primitive is made too, which no fork may interrupt
 };
 
 Cache& cache = *new Cache;  // never destroyed: oneDNN may be gone by then
@@ -137,6 +140,7 @@ void Primitive::run(std::initializer_list<Argument> arguments) const {
 
 SharedPrimitive find_primitive(Key key, Describe describe, const void* body) {
     key << thread_count();
+    const std::lock_guard held(cache.lock);
     if (const auto hit = cache.entries.find(key.words); hit != cache.entries.end()) {
         cache.ages.splice(cache.ages.begin(), cache.ages, hit->second.age);
         return hit->second.primitive;
@@ -153,13 +157,22 @@ SharedPrimitive find_primitive(Key key, Describe describe, const void* body) {
     return created;
 }
 
-std::size_t cached_primitives() { return cache.entries.size(); }
+std::size_t cached_primitives() {
+    const std::lock_guard held(cache.lock);
+    return cache.entries.size();
+}
 
 std::size_t primitive_capacity() { return kCapacity; }
 
 void forget_primitives() {
+    const std::lock_guard held(cache.lock);
     cache.ages.clear();
     cache.entries.clear();
 }
 
-}  // namespace ideep
+void guard_cache_in_forks() {
+    const auto unlock = [] { cache.lock.unlock(); };
+    pthread_atfork([] { cache.lock.lock(); }, unlock, unlock);
+}
+
+}  // namespace kusari

@@ -1,11 +1,18 @@
-// oneDNN primitives, cached by shape. The GIL guards the cache; primitives run without it.
+// oneDNN primitives, cached by shape. Any thread may find and run them.
 #pragma once
 
 #include <dnnl.h>
 
+#include <memory>
+#include <vector>
+
 #include "tensor.hpp"
 
-namespace ideep {
+namespace kusari {
+
+// Offer the primitives to the shared kernels.
+void use_onednn();
+void guard_cache_in_forks();
 
 dnnl_engine_t engine();
 
@@ -94,4 +101,4 @@ std::size_t cached_primitives();
 std::size_t primitive_capacity();
 void forget_primitives();
 
-}  // namespace ideep
+}  // namespace kusari

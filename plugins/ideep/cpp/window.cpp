@@ -2,18 +2,18 @@
 
 #include "call.hpp"
 
-namespace ideep {
+namespace kusari {
 
 constexpr Index kLongestWindow = 1 << 20;
 
-Window::Window(PyObject* fields, const Dims& image) : image(image) {
-    const Ref items = items_of(fields);
-    expect(PyTuple_GET_SIZE(items.get()) == 5, "a window of five fields");
+Window::Window(const Value& fields, const Dims& image) : image(image) {
+    const Sequence& items = items_of(fields);
+    expect(items.size() == 5, "a window of five fields");
     int next = 0;
     for (Dims* field : {&ksize, &stride, &before, &after, &dilate}) {
-        const Ref values = items_of(PyTuple_GET_ITEM(items.get(), next++));
-        for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(values.get()); ++i) {
-            field->push(integer_of(PyTuple_GET_ITEM(values.get(), i)));
+        const Sequence& values = items_of(items[next++]);
+        for (Index i = 0; i < values.size(); ++i) {
+            field->push(integer_of(values[i]));
             const bool pads = field == &before || field == &after;
             expect(pads || field->back() > 0, "a window of positive sizes, strides and dilations");
             if (field->back() < 0) throw Unsupported{"negative padding"};
@@ -55,4 +55,4 @@ void expect_addressable(const Dims& image) {
     if (elements >= 1 << 29 || image[0] >= 1 << 29) throw Unsupported{"an image of 2 GiB or more"};
 }
 
-}  // namespace ideep
+}  // namespace kusari

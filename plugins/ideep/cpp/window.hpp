@@ -3,11 +3,11 @@
 
 #include "onednn.hpp"
 
-namespace ideep {
+namespace kusari {
 
 struct Window {
     // `fields` is Kusari's Window; `image` is (N, C, *size).
-    Window(PyObject* fields, const Dims& image);
+    Window(const Value& fields, const Dims& image);
 
     // (N, channels, *output size)
     Dims output(Index channels) const;
@@ -22,4 +22,4 @@ Key operator<<(Key key, const Window& window);
 // Declines images whose offsets overflow the 32 bits of oneDNN's generated code.
 void expect_addressable(const Dims& image);
 
-}  // namespace ideep
+}  // namespace kusari

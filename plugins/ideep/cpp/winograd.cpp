@@ -5,7 +5,7 @@
 #include "threads.hpp"
 #include "traverse.hpp"
 
-namespace ideep::winograd {
+namespace kusari::winograd {
 namespace {
 
 constexpr int kPoints = 36;
@@ -239,4 +239,4 @@ Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
     return dense(taps);
 }
 
-}  // namespace ideep::winograd
+}  // namespace kusari::winograd

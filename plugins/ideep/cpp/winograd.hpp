@@ -4,7 +4,7 @@
 
 #include "window.hpp"
 
-namespace ideep::winograd {
+namespace kusari::winograd {
 
 // Whether it applies, and beats direct convolution. The other functions take only such windows.
 bool suits(const Window&, Index filters, Index groups);
@@ -18,4 +18,4 @@ Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Windo
 Tensor grad_input(const Tensor& gy, const Tensor& U, const Window&);
 Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window&);
 
-}  // namespace ideep::winograd
+}  // namespace kusari::winograd

@@ -2,7 +2,7 @@
 // computes them again. A causal block skips the keys that none of its queries sees.
 #include "call.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 // The matrices of an array (B, H, rows, columns), whose rows are contiguous.
@@ -119,7 +119,7 @@ void each_head(const Attention& a, Index floats, const Body& body) {
     });
 }
 
-Ref attention(const Call& call) {
+Value attention(const Call& call) {
     const Attention a(call, 4);
     if (!a.suits()) return hand_over();
     const Heads y = empty_heads(a.output, a.query);
@@ -143,7 +143,7 @@ Ref attention(const Call& call) {
     return tuple_of(y.tensor, Tensor{});
 }
 
-Ref attention_grad(const Call& call) {
+Value attention_grad(const Call& call) {
     const Attention a(call, 6);
     const Tensor given = call.input(5);
     expect(given.shape == a.output, "a gy of the output's shape");
@@ -180,7 +180,7 @@ Ref attention_grad(const Call& call) {
     return tuple_of(gq.tensor, gk.tensor, gv.tensor, Tensor{});
 }
 
-Ref attention_weights(const Call& call) {
+Value attention_weights(const Call& call) {
     const Tensor scores = dense(call.input(0));
     expect(scores.ndim() == 4, "scores (B, H, L, S)");
     Heads bias;
@@ -206,4 +206,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

@@ -1,7 +1,7 @@
 #include "call.hpp"
 #include "window.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 constexpr dnnl_alg_kind_t kAverage = dnnl_pooling_avg_include_padding;
@@ -24,7 +24,7 @@ SharedPrimitive pooling(const Window& w, bool backward) {
     });
 }
 
-Ref average_pool(const Call& call) {
+Value average_pool(const Call& call) {
     const Tensor x = call.input(0);
     const Window window(call[1], x.shape);
     if (!x.size) return hand_over();
@@ -34,7 +34,7 @@ Ref average_pool(const Call& call) {
     return y.owner;
 }
 
-Ref average_pool_grad(const Call& call) {
+Value average_pool_grad(const Call& call) {
     const Tensor gy = call.input(0);
     const Window window(call[2], dims_of(call[1]));
     expect(gy.shape == window.output(window.image[1]), "a gy of the output's shape");
@@ -51,4 +51,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

@@ -1,8 +1,8 @@
 // Batch normalization of channels-last data, in two passes over it each way.
 #include "call.hpp"
-#include "preferred.hpp"
+#include "primitives.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 // An image as a matrix with a column for each channel.
@@ -63,13 +63,13 @@ void normalize(const Pixels& x, const float* mean, const std::vector<float>& sca
     });
 }
 
-onednn::NormGradients empty_gradients(const Pixels& x) {
+NormGradients empty_gradients(const Pixels& x) {
     return {empty_image(x.shape), empty({x.channels}), empty({x.channels})};
 }
 
 // Fill in the gradients of gamma and beta.
 void affine_gradients(const Pixels& x, const Pixels& gy, const float* mean, const float* inv_std,
-                      const onednn::NormGradients& g) {
+                      const NormGradients& g) {
     const Index n = x.channels;
     const auto totals = parallel_totals(x.count, n, 2 * n, [&](Index i, Index end, double* to) {
         loops().column_dots(end - i, n, x.row(i), mean, gy.row(i), to);
@@ -87,13 +87,13 @@ void move_toward(const Tensor& averages, const float* values, double decay, doub
     }
 }
 
-Ref batch_norm(const Call& call) {
+Value batch_norm(const Call& call) {
     const Pixels x(call.input(0));
     const Index n = x.channels;
     const Tensor gamma = call.vector(1, n), beta = call.vector(2, n);
     const double eps = call.number(5), decay = call.number(6);
     Tensor running[2];
-    for (int i = 0; i < 2 && call[3] != Py_None; ++i) {
+    for (int i = 0; i < 2 && !call[3].is_none(); ++i) {
         running[i] = target_of(call[3 + i]);
         expect(running[i].shape == gamma.shape, "running statistics for each channel");
     }
@@ -101,20 +101,20 @@ Ref batch_norm(const Call& call) {
     Moments moments(n);
     float* const variance = moments.variance.data();
     const Tensor y = empty_image(x.shape);
-    if (call.always && onednn::normalize(onednn::Norm::kBatch, x, gamma.data, beta.data, eps,
-                                         moments.mean(), variance, y)) {
+    if (call.always && primitives->normalize(Norm::kBatch, x, gamma.data, beta.data, eps,
+                                             moments.mean(), variance, y)) {
         invert_deviations(variance, n, eps, moments.inv_std());
     } else {
         measure(x, eps, moments);
         normalize(x, moments.mean(), scales(gamma, moments.inv_std()), beta.data, y);
     }
-    Ref result = tuple_of(y, moments.cache);
+    Value result = tuple_of(y, moments.cache);
     move_toward(running[0], moments.mean(), decay, 1);
     move_toward(running[1], variance, decay, double(x.count) / std::max<Index>(x.count - 1, 1));
     return result;
 }
 
-Ref batch_norm_grad(const Call& call) {
+Value batch_norm_grad(const Call& call) {
     const Pixels x(call.input(0)), gy = gradient_of(x, call.input(2));
     const Index n = x.channels;
     const Tensor gamma = call.vector(1, n);
@@ -127,8 +127,8 @@ Ref batch_norm_grad(const Call& call) {
     }
     const float *mean = cache.data, *inv_std = cache.data + n;
     const auto g = empty_gradients(x);
-    if (call.always && onednn::normalize_grad(onednn::Norm::kBatch, x, gamma.data, gy, mean,
-                                              {inv_std, inv_std + n}, g)) {
+    if (call.always && primitives->normalize_grad(Norm::kBatch, x, gamma.data, gy, mean,
+                                                  {inv_std, inv_std + n}, g)) {
         return tuple_of(g.x, g.gamma, g.beta);
     }
     affine_gradients(x, gy, mean, inv_std, g);
@@ -144,15 +144,15 @@ Ref batch_norm_grad(const Call& call) {
     return tuple_of(g.x, g.gamma, g.beta);
 }
 
-Ref fixed_batch_norm(const Call& call) {
+Value fixed_batch_norm(const Call& call) {
     const Pixels x(call.input(0));
     const Index n = x.channels;
     const Tensor gamma = call.vector(1, n), beta = call.vector(2, n);
     const Tensor mean = call.vector(3, n), variance = call.vector(4, n), y = empty_image(x.shape);
     const float eps = call.number(5);
     if (!x.size) return y.owner;
-    if (!call.always || !onednn::normalize(onednn::Norm::kFixedBatch, x, gamma.data, beta.data, eps,
-                                           mean.data, variance.data, y)) {
+    if (!call.always || !primitives->normalize(Norm::kFixedBatch, x, gamma.data, beta.data, eps,
+                                               mean.data, variance.data, y)) {
         std::vector<float> inv_std(n);
         invert_deviations(variance.data, n, eps, inv_std.data());
         normalize(x, mean.data, scales(gamma, inv_std.data()), beta.data, y);
@@ -160,7 +160,7 @@ Ref fixed_batch_norm(const Call& call) {
     return y.owner;
 }
 
-Ref fixed_batch_norm_grad(const Call& call) {
+Value fixed_batch_norm_grad(const Call& call) {
     const Pixels x(call.input(0)), gy = gradient_of(x, call.input(4));
     const Index n = x.channels;
     const Tensor gamma = call.vector(1, n), mean = call.vector(2, n);
@@ -186,4 +186,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

@@ -3,7 +3,7 @@
 #include "call.hpp"
 #include "winograd.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 class Convolution {
@@ -103,40 +103,27 @@ struct Packed {
     const Scratch values;
 };
 
-constexpr const char* kMemoKey = "ideep filters";
-
-const Packed& packed_in(const Ref& capsule) {
-    return *static_cast<Packed*>(PyCapsule_GetPointer(capsule.get(), kMemoKey));
-}
-
-// A capsule of Packed: the one in `memo` if it suits, else a new one, which takes its place.
-Ref packed_filters(Convolution& plan, const SharedPrimitive& user, const Tensor& W,
-                   PyObject* memo) {
-    PyObject* const known = memo ? PyDict_GetItemString(memo, kMemoKey) : nullptr;
-    if (PyCapsule_IsValid(known, kMemoKey)) {
-        const Ref capsule = Ref::borrow(known);
-        if (dnnl_memory_desc_equal(packed_in(capsule).user->layout(DNNL_ARG_WEIGHTS),
-                                   user->layout(DNNL_ARG_WEIGHTS))) {
-            return capsule;
-        }
+// The filters in `memo` if they suit, else new ones, which take their place.
+Shared<Box<Packed>> packed_filters(Convolution& plan, const SharedPrimitive& user, const Tensor& W,
+                                   Memo* memo) {
+    constexpr const char* key = "ideep filters";
+    const auto known = memo ? memo->find<Packed>(key) : Shared<Box<Packed>>();
+    if (known && dnnl_memory_desc_equal(known->value.user->layout(DNNL_ARG_WEIGHTS),
+                                        user->layout(DNNL_ARG_WEIGHTS))) {
+        return known;
     }
-    auto packed = std::make_unique<Packed>(user);
-    plan.repack(*user, DNNL_ARG_WEIGHTS, dense(W).data, packed->values.data());
-    const Ref capsule = Ref::steal(PyCapsule_New(packed.get(), kMemoKey, [](PyObject* self) {
-        delete static_cast<Packed*>(PyCapsule_GetPointer(self, kMemoKey));
-    }));
-    packed.release();
-    if (memo && PyDict_SetItemString(memo, kMemoKey, capsule.get())) throw PythonError{};
-    return capsule;
+    const auto packed = boxed<Packed>(user);
+    plan.repack(*user, DNNL_ARG_WEIGHTS, dense(W).data, packed->value.values.data());
+    if (memo) memo->keep(key, packed);
+    return packed;
 }
 
-Tensor winograd_filters(const Tensor& W, PyObject* memo) {
+Tensor winograd_filters(const Tensor& W, Memo* memo) {
     constexpr const char* key = "ideep Winograd filters";
-    PyObject* const known = memo ? PyDict_GetItemString(memo, key) : nullptr;
-    const Tensor kept = known ? plain_array(known) : Tensor{};
-    if (kept && kept.shape == winograd::transformed_shape(W)) return dense(kept);
+    const auto known = memo ? memo->find<Tensor>(key) : Shared<Box<Tensor>>();
+    if (known && known->value.shape == winograd::transformed_shape(W)) return known->value;
     const Tensor U = winograd::transformed(W, false);
-    if (memo && PyDict_SetItemString(memo, key, U.owner.get())) throw PythonError{};
+    if (memo) memo->keep(key, boxed<Tensor>(U));
     return U;
 }
 
@@ -160,7 +147,7 @@ Tensor merged_filters(const Tensor& given, Index groups, Index merged) {
     return wide;
 }
 
-Ref convolve(const Call& call, const Tensor& W, Index groups, PyObject* memo) {
+Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo) {
     const Tensor x = call.input(0);
     Convolution plan = with_filters({call[3], x.shape}, W, groups);
     const Tensor b = call.optional_vector(2, W.shape[0]);
@@ -179,25 +166,25 @@ Ref convolve(const Call& call, const Tensor& W, Index groups, PyObject* memo) {
                       return describe_forward(descriptor, dnnl_forward_training, src, filter,
                                               b ? +bias : nullptr, rest...);
                   });
-    const Ref packed = packed_filters(plan, forward, W, memo);
+    const auto packed = packed_filters(plan, forward, W, memo);
     Tensor y = empty_image(plan.output);
     forward->run({{DNNL_ARG_SRC, dense_image(x).data},
-                  {DNNL_ARG_WEIGHTS, packed_in(packed).values.data()},
+                  {DNNL_ARG_WEIGHTS, packed->value.values.data()},
                   {DNNL_ARG_BIAS, b.data},
                   {DNNL_ARG_DST, y.data}});
     return y.owner;
 }
 
-Ref convolution(const Call& call) {
+Value convolution(const Call& call) {
     return convolve(call, call.input(1), call.integer(4), nullptr);
 }
 
-Ref fixed_convolution(const Call& call) {
-    if (!PyDict_CheckExact(call[5])) throw Invalid{PyExc_TypeError, "a dict as the memo"};
-    return convolve(call, call.input(1), call.integer(4), call[5]);
+Value fixed_convolution(const Call& call) {
+    if (call[5].kind() != Kind::kMemo) throw Invalid{Error::kType, "a dict as the memo"};
+    return convolve(call, call.input(1), call.integer(4), &call[5].as_memo());
 }
 
-Ref convolution_grad_input(const Call& call) {
+Value convolution_grad_input(const Call& call) {
     const Tensor gy = call.input(0), W = call.input(1);
     Convolution plan = with_filters({call[3], dims_of(call[2])}, W, call.integer(4));
     expect(gy.shape == plan.output, "a gy of the output's shape");
@@ -219,7 +206,7 @@ Ref convolution_grad_input(const Call& call) {
     return gx.owner;
 }
 
-Ref convolution_grad_weight(const Call& call) {
+Value convolution_grad_weight(const Call& call) {
     const Tensor x = call.input(0), gy = call.input(1);
     const Window window(call[2], x.shape);
     const Index groups = call.integer(3);
@@ -250,4 +237,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

@@ -2,7 +2,7 @@
 #include "call.hpp"
 #include "window.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 // The patches of channels-last images, taken to have three spatial axes.
@@ -79,7 +79,7 @@ std::pair<Tensor, Tensor> find_maxima(const Tensor& image, const Window& window,
     return {y, winners};
 }
 
-Ref max_pool(const Call& call) {
+Value max_pool(const Call& call) {
     const Tensor x = call.input(0);
     const Window window(call[1], x.shape);
     if (!x.size) return hand_over();
@@ -87,7 +87,7 @@ Ref max_pool(const Call& call) {
     return tuple_of(y, winners);
 }
 
-Ref max_pool_grad(const Call& call) {
+Value max_pool_grad(const Call& call) {
     const Tensor x = call.input(0), given = call.input(1);
     const Window window(call[2], x.shape);
     expect(given.shape == window.output(x.shape[1]), "a gy of the output's shape");
@@ -113,4 +113,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

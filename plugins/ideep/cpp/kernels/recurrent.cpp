@@ -3,19 +3,19 @@
 #include "call.hpp"
 #include "product.hpp"
 
-namespace ideep {
+namespace kusari {
 namespace {
 
 constexpr Index kStretch = 768, kGateCost = 6;
 
 // The items of a sequence, dense, which must have these shapes.
-std::vector<Tensor> tensors_of(PyObject* object, const std::vector<Dims>& shapes,
+std::vector<Tensor> tensors_of(const Value& object, const std::vector<Dims>& shapes,
                                const char* expected) {
-    const Ref items = items_of(object);
-    expect(PyTuple_GET_SIZE(items.get()) == Py_ssize_t(shapes.size()), expected);
+    const Sequence& items = items_of(object);
+    expect(items.size() == Index(shapes.size()), expected);
     std::vector<Tensor> tensors;
     for (const Dims& shape : shapes) {
-        const Tensor tensor = input_of(PyTuple_GET_ITEM(items.get(), tensors.size()));
+        const Tensor tensor = input_of(items[tensors.size()]);
         expect(tensor.shape == shape, expected);
         tensors.push_back(dense(tensor));
     }
@@ -32,7 +32,7 @@ Matrix rows_of(const Tensor& matrix, Index first = 0) {
     return {matrix.data + first * matrix.shape[1], matrix.shape[1], 1};
 }
 
-Ref states_of(const std::vector<Tensor>& state) {
+Value states_of(const std::vector<Tensor>& state) {
     return state.size() == 2 ? tuple_of(state[0], state[1]) : tuple_of(state[0]);
 }
 
@@ -44,10 +44,7 @@ struct Tape {
 struct Layer {
     // `first` is the position of the argument `batch_sizes`.
     Layer(const Call& call, int first) : x(dense(call.input(0))) {
-        PyObject* const name = call[first + 1];
-        const auto is = [&](const char* kind) {
-            return PyUnicode_Check(name) && !PyUnicode_CompareWithASCIIString(name, kind);
-        };
+        const auto is = [&](const char* kind) { return call[first + 1].is_text(kind); };
         lstm = is("lstm"), gru = is("gru");
         expect(lstm || gru || is("tanh") || is("relu"), "the name of a cell");
         const Loops& simd = loops();
@@ -57,26 +54,26 @@ struct Layer {
                             : simd.relu_cell;
 
         expect(x.ndim() == 2, "x (rows, I)");
-        const Ref sizes = items_of(call[first]);
-        for (Index t = 0; t < PyTuple_GET_SIZE(sizes.get()); ++t, ++steps) {
-            const Index size = integer_of(PyTuple_GET_ITEM(sizes.get(), t));
+        const Sequence& sizes = items_of(call[first]);
+        for (Index t = 0; t < sizes.size(); ++t, ++steps) {
+            const Index size = integer_of(sizes[t]);
             expect(0 < size && size <= x.shape[0] - starts.back() && (!t || size <= batch(t - 1)),
                    "batch sizes that are positive, never grow, and add up to the rows of x");
             starts.push_back(starts.back() + size);
         }
-        const Ref states = items_of(call[1]);
-        expect(steps && starts.back() == x.shape[0] && PyTuple_GET_SIZE(states.get()),
+        const Sequence& states = items_of(call[1]);
+        expect(steps && starts.back() == x.shape[0] && states.size(),
                "a state, and batch sizes that add up to the rows of x");
-        inputs = x.shape[1], units = input_of(PyTuple_GET_ITEM(states.get(), 0)).shape[1];
+        inputs = x.shape[1], units = input_of(states[0]).shape[1];
         width = (lstm ? 4 : gru ? 3 : 1) * units;
-        state = states_like(states.get());
+        state = states_like(call[1]);
         const auto weights =
             tensors_of(call[2], {{width, inputs}, {width, units}, {width}, {width}},
                        "W (gates * U, I), R (gates * U, U) and two biases");
         W = weights[0], R = weights[1], bW = weights[2], bR = weights[3];
     }
 
-    std::vector<Tensor> states_like(PyObject* object) const {
+    std::vector<Tensor> states_like(const Value& object) const {
         return tensors_of(object, std::vector<Dims>(1 + lstm, {batch(0), units}),
                           "one state (B, U), or two for an LSTM");
     }
@@ -131,7 +128,7 @@ struct Layer {
     CellLoops cell;
 };
 
-Ref rnn(const Call& call) {
+Value rnn(const Call& call) {
     const Layer layer(call, 3);
     if (!layer.W.size) return hand_over();
     const Tape tape = layer.forward();
@@ -145,8 +142,7 @@ Ref rnn(const Call& call) {
             std::copy(rows + from, rows + to, last.back().data + from);
         }
     }
-    const Ref states = states_of(last), cache = tuple_of(tape.gates, tape.saved);
-    return Ref::steal(PyTuple_Pack(3, tape.y.owner.get(), states.get(), cache.get()));
+    return tuple_of(tape.y, states_of(last), tuple_of(tape.gates, tape.saved));
 }
 
 // Add the gradients of a weight and its bias, from those of their result.
@@ -161,7 +157,7 @@ void add_gradients(Index rows, Matrix g, Matrix source, const Tensor& gW, const 
 }
 
 template <bool OfInput>
-Ref rnn_grad(const Call& call) {
+Value rnn_grad(const Call& call) {
     const Layer layer(call, 6);
     const Index rows = layer.x.shape[0], units = layer.units, width = layer.width;
     const Tensor y = dense(call.input(3)), gy = dense(call.input(4));
@@ -170,7 +166,7 @@ Ref rnn_grad(const Call& call) {
     if (!layer.W.size) return hand_over();
     for (Tensor& each : gstate) each = copy_of(each, c_order(2));
     const Tape tape = [&] {
-        if (call[8] == Py_None) return layer.forward();
+        if (call[8].is_none()) return layer.forward();
         const auto cache = tensors_of(call[8], {{rows, width}, layer.saved_shape()},
                                       "the forward kernel's cache or None");
         return Tape{y, cache[0], cache[1]};
@@ -204,10 +200,8 @@ Ref rnn_grad(const Call& call) {
         add_gradients(count, rows_of(ggates), rows_of(layer.x, first), gW, gbW);
         add_gradients(count, rows_of(glateral), rows_of(previous), gR, gbR);
     }
-    const Ref states = states_of(gstate);
-    const Ref weights = tuple_of(gW, gR, gbW, gbR ? gbR : copy_of(gbW, {0}));
-    if (!gx) return Ref::steal(PyTuple_Pack(2, states.get(), weights.get()));
-    return Ref::steal(PyTuple_Pack(3, gx.owner.get(), states.get(), weights.get()));
+    Value weights = tuple_of(gW, gR, gbW, gbR ? gbR : copy_of(gbW, {0}));
+    return gx ? tuple_of(gx, states_of(gstate), weights) : tuple_of(states_of(gstate), weights);
 }
 
 const Registration registration{
@@ -217,4 +211,4 @@ const Registration registration{
 };
 
 }  // namespace
-}  // namespace ideep
+}  // namespace kusari

@@ -1,0 +1,124 @@
+// Kernels that are one loop in NumPy too, so that whatever they leave to it is no fallback.
+#include "kernels/mapping.hpp"
+
+namespace kusari {
+namespace {
+
+template <MapLoop Loops::* Loop>
+Value unary(const Call& call) {
+    if (!is_plain(call[0])) return hand_over();
+    if (Value y = map_if_contiguous<1>(call, loops().*Loop, kCheap, 0); !y.is_none()) return y;
+    const Array& x = call[0].as_array();
+    const Dims order = Loop == &Loops::copy ? c_order(x.ndim()) : x.order();
+    const Tensor y = result_for(call, 1, x.shape, order);
+    traverse(loops().*Loop, kCheap, 0, call.input(0), {}, y, order);
+    return y.owner;
+}
+
+Value broadcasting(const Call& call, MapLoop loop) {
+    static const Geometry scalar{{}, {}, 1};
+    const Geometry* given[2];
+    for (int i = 0; i < 2; ++i) {
+        if (!is_plain(call[i]) && !is_weak(call[i])) return hand_over();
+        given[i] = call[i].is_array() ? &call[i].as_array() : &scalar;
+    }
+    const Geometry &a = *given[0], &b = *given[1];
+    Dims shape;
+    if ((&a == &scalar && &b == &scalar) || !broadcast(a.shape, b.shape, shape)) return hand_over();
+    const auto leads = [&](const Geometry& x) { return x.shape == shape && !x.repeats(); };
+    const Dims order = leads(a) ? a.order() : leads(b) ? b.order() : c_order(shape.size());
+    const Tensor y = result_for(call, 2, shape, order);
+    float numbers[2];
+    traverse(loop, kCheap, 0, plain_operand(call[0], numbers[0]),
+             plain_operand(call[1], numbers[1]), y, order);
+    return y.owner;
+}
+
+template <MapLoop Loops::* Loop>
+Value binary(const Call& call) {
+    if (is_plain(call[0]) && is_plain(call[1])) {
+        if (Value y = map_if_contiguous<2>(call, loops().*Loop, kCheap, 0); !y.is_none()) return y;
+    }
+    return broadcasting(call, loops().*Loop);
+}
+
+template <bool Adds>
+Value update(const Call& call) {
+    const Tensor target = plain_array(call[0]), source = plain_array(call[1]);
+    if (!target || !source || !(target.shape == source.shape)) return hand_over();
+    const Dims order = target.order();
+    const auto written = target.extent(), read = source.extent();
+    const bool overlap = written.first < read.second && read.first < written.second;
+    if (overlap || !target.is_dense(order) || !call[0].as_array().writeable) {
+        return hand_over();
+    }
+    if (Adds) {
+        traverse(loops().add, 1, 0, target, source, target, order);
+    } else {
+        traverse(loops().copy, 1, 0, source, {}, target, order);
+    }
+    return none();
+}
+
+// Takes sums over axes that are neighbours in memory, which makes x (outer, summed, inner).
+Value sum(const Call& call) {
+    const Tensor x = plain_array(call[0]);
+    if (!x || !x.size) return hand_over();
+    const Dims order = x.order();
+    if (!x.is_dense(order)) return hand_over();
+    Dims shape = x.shape;
+    for (Index axis : dims_of(call[1])) {
+        expect(axis < x.ndim(), "axes that the array has");
+        shape[axis] = 1;
+    }
+    Index outer = 1, summed = 1, inner = 1;
+    for (Index axis : order) {
+        if (shape[axis] == x.shape[axis]) {
+            (summed == 1 ? outer : inner) *= shape[axis];
+        } else if (inner == 1) {
+            summed *= x.shape[axis];
+        } else {
+            return hand_over();
+        }
+    }
+    const Loops& simd = loops();
+    Tensor y = empty(shape, order);
+    if (outer == 1) {
+        const auto totals =
+            parallel_totals(summed, inner, inner, [&](Index i, Index end, double* to) {
+                if (inner == 1) *to = simd.sum(end - i, x.data + i);
+                if (inner > 1) simd.column_sums(end - i, inner, x.data + i * inner, to);
+            });
+        std::copy_n(totals.begin(), inner, y.data);
+    } else if (inner == 1) {
+        parallel_each(outer, summed,
+                      [&](Index i) { y.data[i] = simd.sum(summed, x.data + i * summed); });
+    } else {
+        const Scratch scratch(thread_count() * (inner + 8) * sizeof(double));
+        parallel_for(outer, summed * inner, [&](Index begin, Index end, int thread) {
+            double* const totals = scratch.data<double>() + thread * (inner + 8);
+            for (Index i = begin; i < end; ++i) {
+                std::fill_n(totals, inner, 0.);
+                simd.column_sums(summed, inner, x.data + i * summed * inner, totals);
+                std::copy_n(totals, inner, y.data + i * inner);
+            }
+        });
+    }
+    return y.owner;
+}
+
+const SharedRegistration registration{
+    {"copy", 1, unary<&Loops::copy>, kUnscreened},
+    {"neg", 1, unary<&Loops::neg>, kUnscreened},
+    {"add", 2, binary<&Loops::add>, kUnscreened},
+    {"sub", 2, binary<&Loops::sub>, kUnscreened},
+    {"mul", 2, binary<&Loops::mul>, kUnscreened},
+    {"div", 2, binary<&Loops::div>, kUnscreened},
+    {"tanh_grad", 2, binary<&Loops::tanh_grad>, kUnscreened},
+    {"assign", 2, update<false>, kUnscreened},
+    {"accumulate", 2, update<true>, kUnscreened},
+    {"sum", 2, sum, kUnscreened},
+};
+
+}  // namespace
+}  // namespace kusari

@@ -1,0 +1,194 @@
+#include "product.hpp"
+
+#include "primitives.hpp"
+#include "threads.hpp"
+#include "traverse.hpp"
+
+namespace kusari {
+namespace {
+
+// Up to so many multiply-adds, a primitive's fixed cost does not pay.
+constexpr Index kSmallProduct = 1 << 20;
+constexpr Index kMultiplyAddsPerAddition = 16;
+
+// The matrices of an operand, numbered as those of the result are.
+struct Stack {
+    Stack(const Tensor& x, const Dims& batch) : data(x.data), batch(batch) {
+        Dims shape = batch;
+        shape.push(x.shape[x.ndim() - 2]);
+        shape.push(x.shape[x.ndim() - 1]);
+        strides = x.strides_for(shape);
+        // An axis of length 1 gets the stride that it would have in a C-contiguous matrix.
+        const Index rows = shape[batch.size()], columns = shape.back();
+        column = columns == 1 ? 1 : strides.back();
+        row = rows == 1 ? columns : strides[batch.size()];
+    }
+
+    const float* operator[](Index index) const {
+        const float* matrix = data;
+        for (int axis = batch.size(); axis--; index /= batch[axis]) {
+            matrix += index % batch[axis] * strides[axis];
+        }
+        return matrix;
+    }
+
+    const float* data;
+    Dims batch, strides;
+    Index row, column;
+};
+
+struct Problem {
+    Index m, n, k;
+    Dims batch;
+    const float* bias;
+    float* c;
+};
+
+Index cost_of(Index m, Index n, Index k) {
+    return Index(std::min(double(m + 4) * n * (k + 1) / kMultiplyAddsPerAddition, 1e15));
+}
+
+// Each thread streams its own rows of b, which are one stretch of memory.
+void multiply_in_layers(const Product& p, Index team, float* workspace) {
+    const Loops& simd = loops();
+    const Index size = p.m * p.n;
+    const Scratch sums((team - 1) * size * sizeof(float));
+    parallel_for(team, kParallelWork, [&](Index part, Index end, int thread) {
+        for (; part < end; ++part) {
+            const Index first = p.k * part / team;
+            Product layer = p.terms(first, p.k * (part + 1) / team - first);
+            if (part)
+                layer.c = sums.data() + (part - 1) * size, layer.c_row = p.n, layer.start = {};
+            simd.product(layer, workspace + thread * kProductWorkspace);
+        }
+    });
+    parallel_each(p.m, team * p.n, [&](Index i) {
+        float* const row = p.c + i * p.c_row;
+        for (Index at = i * p.n; at < (team - 1) * size; at += size) {
+            simd.add(p.n, row, sums.data() + at, row, 0);
+        }
+    });
+}
+
+Product product_at(Index i, const Problem& p, const Stack& a, const Stack& b) {
+    const Matrix left{a[i], a.row, a.column}, right{b[i], b.row, b.column};
+    return {p.m, p.n, p.k, left, right, p.c + i * p.m * p.n, p.n, p.bias};
+}
+
+void multiply_by_loop(const Problem& p, const Stack& a, const Stack& b) {
+    const Index count = p.batch.product();
+    if (count == 1 || count < 2 * thread_count()) {
+        for (Index i = 0; i < count; ++i) multiply(product_at(i, p, a, b));
+        return;
+    }
+    const Scratch workspace(thread_count() * kProductWorkspace * sizeof(float));
+    parallel_for(count, cost_of(p.m, p.n, p.k), [&](Index i, Index end, int thread) {
+        for (; i < end; ++i) {
+            loops().product(product_at(i, p, a, b), workspace.data() + thread * kProductWorkspace);
+        }
+    });
+}
+
+// oneDNN's tuned code wants matrices whose rows or columns are contiguous and do not overlap.
+Tensor with_lines(Tensor x) {
+    const int last = x.ndim() - 1;
+    const Index rows = x.shape[last - 1], columns = x.shape[last];
+    const Index row = x.strides[last - 1], column = x.strides[last];
+    const auto apart = [](Index stride, Index length) {
+        return stride >= length && stride < 1 << 24;
+    };
+    const bool by_rows = (columns == 1 || column == 1) && (rows == 1 || apart(row, columns));
+    const bool by_columns = rows > 1 && columns > 1 && row == 1 && apart(column, rows);
+    return by_rows || by_columns ? std::move(x) : dense(std::move(x));
+}
+
+void multiply_by_primitive(const Problem& p, const Stack& a, const Stack& b) {
+    for (Index i = 0, count = p.batch.product(); i < count; ++i) {
+        primitives->multiply(product_at(i, p, a, b));
+    }
+}
+
+Dims leading_axes(const Tensor& x) {
+    Dims batch;
+    for (int axis = 0; axis < x.ndim() - 2; ++axis) batch.push(x.shape[axis]);
+    return batch;
+}
+
+}  // namespace
+
+void multiply(const Product& p) {
+    const Loops& simd = loops();
+    const Index cost = cost_of(p.m, p.n, p.k), team = cost < kParallelWork ? 1 : thread_count();
+    const Scratch workspace(team * kProductWorkspace * sizeof(float));
+    if (team == 1) {
+        const WithoutGil released(cost >= kParallelWork);
+        return simd.product(p, workspace.data());
+    }
+    if (p.m <= kFewRows && p.b.column == 1 && p.b.row == p.n && p.k >= 64 * team &&
+        p.m * p.n <= 1 << 16) {
+        return multiply_in_layers(p, team, workspace.data());
+    }
+    // Each thread takes a rectangle of the result. Fetching a column of b costs as much as some
+    // rows' arithmetic on it, and a row of a as much as some columns'.
+    const auto share = [](Index length, Index parts, Index unit) {
+        return (length + parts * unit - 1) / (parts * unit) * unit;
+    };
+    Index height = 0, width = 0, across = 0;
+    for (Index down = 1; down <= team; ++down) {
+        const Index h = share(p.m, down, 6), w = share(p.n, team / down, simd.panel);
+        if (down == 1 || (h + 16) * (w + 4) < (height + 16) * (width + 4)) {
+            height = h, width = w, across = team / down;
+        }
+    }
+    parallel_for(team, cost, [&](Index part, Index end, int thread) {
+        for (; part < end; ++part) {
+            const Index i = part / across * height, j = part % across * width;
+            if (i >= p.m || j >= p.n) continue;
+            simd.product(p.rows(i, std::min(height, p.m - i)).columns(j, std::min(width, p.n - j)),
+                         workspace.data() + thread * kProductWorkspace);
+        }
+    });
+}
+
+Tensor transposed(Tensor x) {
+    std::swap(x.shape[x.ndim() - 2], x.shape.back());
+    std::swap(x.strides[x.ndim() - 2], x.strides.back());
+    return x;
+}
+
+Tensor multiply(Tensor a, Tensor b, const float* bias, bool always) {
+    expect(a.ndim() >= 2 && b.ndim() >= 2, "operands of two or more axes");
+    Problem p{a.shape[a.ndim() - 2], b.shape.back(), a.shape.back(), {}, bias, nullptr};
+    expect(b.shape[b.ndim() - 2] == p.k && broadcast(leading_axes(a), leading_axes(b), p.batch),
+           "matrices that can be multiplied");
+    Dims shape = p.batch;
+    shape.push(p.m);
+    shape.push(p.n);
+    Tensor c = empty(shape);
+    p.c = c.data;
+    if (!c.size) return c;
+
+    if (p.k && c.size > p.m * p.n && b.size == p.k * p.n) {  // one b for all: one tall product
+        a = dense(std::move(a));
+        p.m = c.size / p.n;
+        p.batch = {};
+        a.shape = {p.m, p.k};
+        a.strides = {p.k, 1};
+        b.strides = {b.strides[b.ndim() - 2], b.strides.back()};
+        b.shape = {p.k, p.n};
+    }
+    // Below AVX-512, oneDNN packs both operands, which takes long beside a narrow product.
+    const bool narrow = loops().panel == 16 && p.k >= 64 && std::min(p.n, p.k) <= 256;
+    const bool small = p.m <= kFewRows || narrow || double(p.m) * p.n * p.k <= kSmallProduct ||
+                       p.batch.product() >= 2 * thread_count();
+    if (!p.k || !primitives || (small && !always)) {
+        multiply_by_loop(p, {a, p.batch}, {b, p.batch});
+    } else {
+        a = with_lines(std::move(a));
+        b = with_lines(std::move(b));
+        multiply_by_primitive(p, {a, p.batch}, {b, p.batch});
+    }
+    return c;
+}
+
+}  // namespace kusari

@@ -1,0 +1,18 @@
+// Products of strided matrices, by oneDNN where the module has it, or by the own loop.
+#pragma once
+
+#include "tensor.hpp"
+
+namespace kusari {
+
+// a @ b + bias, C-contiguous. The leading axes broadcast; `bias` is a contiguous row or null.
+// Unless `always`, small and flat matrices do without a primitive.
+Tensor multiply(Tensor a, Tensor b, const float* bias, bool always);
+
+// By the own loops, on all threads. It needs no primitive for each shape.
+void multiply(const Product&);
+
+// A view with the last two axes exchanged.
+Tensor transposed(Tensor x);
+
+}  // namespace kusari

@@ -1,0 +1,130 @@
+// The inner loops on float32. They are compiled once for each instruction set, know nothing of
+// Python, start no threads and trust their arguments.
+#pragma once
+
+#include "simd/product.hpp"
+
+namespace kusari {
+
+// y[i] = f(a[i], b[i], parameter). A loop of one operand ignores b; y may be a itself.
+using MapLoop = void (*)(Index n, const float* a, const float* b, float* y, float parameter);
+
+// The part of a pooling window that lies inside a channels-last image.
+struct Patch {
+    Index channels;
+    Index count[3];     // taps along each axis
+    Index step[3];      // elements from one tap to the next
+    Index tap_step[3];  // the same in the numbering of the whole window's taps
+    Index first_tap;
+};
+
+// Vectors with one entry for each column.
+struct Columns {
+    const float *mean, *scale, *shift, *slope;
+};
+
+struct AdamRates {
+    float step_size, rate1, rate2, eps, decay;
+};
+
+// One step of one sequence. `gates` has the affine map of the input, which but for a GRU includes
+// `lateral`, that of the previous output. The step leaves the gates' activations there.
+struct CellStep {
+    Index units;
+    float* gates;
+    const float* lateral;
+    const float* previous;  // c for an LSTM, else h
+    float* h;
+    float* saved;  // c for an LSTM; for a GRU the candidate's part of `lateral`
+};
+
+// `h` and `c` come from the next step. An LSTM updates c, and a GRU leaves its direct part in h.
+struct CellGradients {
+    const float* y;
+    float *h, *c, *gates, *lateral;
+};
+
+struct CellLoops {
+    void (*forward)(CellStep);
+    void (*backward)(CellStep, CellGradients);
+};
+
+// Maps a square of places to another, each place with so many channels. `bias` may be null.
+using TileLoop = void (*)(Index channels, const float* const* from, float* const* to,
+                          const float* bias);
+
+struct WinogradLoops {
+    TileLoop input, filter, filter_grad, output, output_grad;  // only `output` adds a bias
+};
+
+struct Loops {
+    const char* name;
+
+    MapLoop copy, neg, add, sub, mul, div;
+    MapLoop relu, relu_grad, leaky_relu, leaky_relu_grad, elu, elu_grad, tanh, tanh_grad;
+    MapLoop sigmoid, sigmoid_grad, silu, silu_grad, gelu, gelu_grad, gelu_tanh, gelu_tanh_grad;
+
+    // Copy a strided matrix into one with contiguous rows.
+    void (*gather)(Index rows, Index columns, Matrix x, float* y, Index y_row);
+    void (*product)(const Product&, float* workspace);
+    Index panel;  // a product is quickest with a multiple of so many columns
+
+    // keep[i] is false with the probability threshold / 2 ** 32, by a hash of key and first + i.
+    void (*draw_mask)(Index n, std::uint64_t key, std::uint32_t first, std::uint32_t threshold,
+                      std::uint8_t* keep);
+    void (*apply_mask)(Index n, const float* x, const std::uint8_t* keep, float scale, float* y);
+
+    double (*sum)(Index n, const float* x);
+    // These three add to their totals: of x; of x and x * x; of g and g * (x - mean).
+    void (*column_sums)(Index rows, Index n, const float* x, double* totals);
+    void (*column_moments)(Index rows, Index n, const float* x, double* totals);
+    void (*column_dots)(Index rows, Index n, const float* x, const float* mean, const float* g,
+                        double* totals);
+    // y = (x - mean) * scale + shift
+    void (*normalize)(Index rows, Index n, const float* x, const Columns&, float* y);
+    // gx = (g - shift - (x - mean) * slope) * scale
+    void (*normalize_grad)(Index rows, Index n, const float* x, const float* g, const Columns&,
+                           float* gx);
+
+    // `moments` has each row's mean and inverse standard deviation, side by side.
+    void (*row_moments)(Index n, const float* x, float eps, float* moments);
+    void (*layer_norm)(Index n, const float* x, const float* moments, const float* gamma,
+                       const float* beta, float* y);
+    // Adds the gradients of beta and gamma to `totals`.
+    void (*layer_norm_grad)(Index rows, Index n, const float* x, const float* moments,
+                            const float* gamma, const float* g, float* gx, double* totals);
+
+    void (*softmax)(Index n, const float* x, float* y);
+    void (*log_softmax)(Index n, const float* x, float* y);
+    MapLoop softmax_grad, log_softmax_grad;  // of y and g, times the parameter
+    // `normalizer` is the row's maximum, then the logarithm of the sum of exp(x - maximum).
+    void (*log_normalizer)(Index n, const float* x, float* normalizer);
+    void (*scaled_softmax)(Index n, const float* x, const float* normalizer, float scale, float* y);
+    // Only the first `visible` scores count; `bias` may be null.
+    void (*attention_weights)(Index n, Index visible, const float* scores, const float* bias,
+                              float scale, float* y);
+
+    // `winners` has the number of each maximum's tap.
+    void (*patch_max)(const Patch&, const float* x, float* y, float* winners);
+    void (*patch_max_grad)(const Patch&, const float* g, const float* winners, float* gx);
+
+    void (*lstm)(Index units, const float* c_prev, const float* x, float* c, float* h);
+    void (*lstm_grad)(Index units, const float* c_prev, const float* x, const float* c,
+                      const float* gc, const float* gh, float* gc_prev, float* gx);
+
+    WinogradLoops winograd;
+    CellLoops tanh_cell, relu_cell, lstm_cell, gru_cell;
+
+    void (*add_scaled)(Index n, float* target, const float* source, float scale);
+    void (*momentum)(Index n, float* p, const float* g, float* v, float lr, float momentum);
+    void (*adam)(Index n, float* p, const float* g, float* m, float* v, const AdamRates&);
+};
+
+void fill_baseline(Loops&);
+void fill_avx2(Loops&);
+void fill_avx512(Loops&);
+
+// The loops for the widest instruction set that the processor has and ONEDNN_MAX_CPU_ISA allows.
+const Loops& loops();
+
+}  // namespace kusari

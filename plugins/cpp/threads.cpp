@@ -1,0 +1,40 @@
+#include "threads.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace kusari {
+
+// OpenMP keeps its count for each thread; this one, unless 0, holds for all of them.
+static std::atomic<int> chosen_count = 0;
+
+int thread_count() {
+    if (const int count = chosen_count) omp_set_num_threads(count);
+    return omp_get_max_threads();
+}
+
+void set_thread_count(int count) { chosen_count = count; }
+
+void guard_forks() {
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+    guard_pool_in_forks();
+}
+
+void run_team(Index count, Task task, const void* body) {
+    const bool alone = thread_count() == 1 || count == 1;
+    const WithoutGil released;
+    if (alone) return task(body, 0, count, 0);
+#pragma omp parallel
+    {
+        const Index team = omp_get_num_threads(), thread = omp_get_thread_num();
+        const Index share = count / team, extra = count % team;
+        const Index begin = thread * share + std::min(thread, extra);
+        const Index end = begin + share + (thread < extra);
+        if (begin < end) task(body, begin, end, thread);
+    }
+}
+
+}  // namespace kusari

@@ -1,0 +1,58 @@
+// The one thread pool: OpenMP's, which oneDNN uses too.
+#pragma once
+
+#include <vector>
+
+#include "gil.hpp"
+#include "pool.hpp"
+#include "simd/loops.hpp"
+
+namespace kusari {
+
+// Work is counted in elements that pass through an addition. Less than this is done on the spot.
+constexpr Index kParallelWork = 1 << 15;
+
+// The size of the calling thread's team. Each module has its own setting.
+int thread_count();
+void set_thread_count(int count);
+
+// Have each fork stop the workers first: a child would wait for them forever.
+void guard_forks();
+
+using Task = void (*)(const void* body, Index begin, Index end, int thread);
+void run_team(Index count, Task task, const void* body);
+
+// Call body(begin, end, thread) on shares of `count` items of about `cost` each. It must not throw.
+template <class Body>
+void parallel_for(Index count, Index cost, const Body& body) {
+    if (double(count) * double(cost) < kParallelWork) return body(0, count, 0);
+    const Task task = [](const void* self, Index begin, Index end, int thread) {
+        (*static_cast<const Body*>(self))(begin, end, thread);
+    };
+    run_team(count, task, &body);
+}
+
+// Call body(item) for each item.
+template <class Body>
+void parallel_each(Index count, Index cost, const Body& body) {
+    parallel_for(count, cost, [&](Index begin, Index end, int) {
+        for (Index item = begin; item < end; ++item) body(item);
+    });
+}
+
+// The sums of what body(begin, end, totals) adds to `width` totals, in a fixed order.
+template <class Body>
+std::vector<double> parallel_totals(Index count, Index cost, Index width, const Body& body) {
+    const int team = double(count) * double(cost) < kParallelWork ? 1 : thread_count();
+    const Index spacing = width + 16;  // no two threads write to one cache line
+    std::vector<double> totals(team * spacing);
+    parallel_for(count, cost, [&](Index begin, Index end, int thread) {
+        body(begin, end, &totals[thread * spacing]);
+    });
+    for (int thread = 1; thread < team; ++thread) {
+        for (Index i = 0; i < width; ++i) totals[i] += totals[thread * spacing + i];
+    }
+    return totals;
+}
+
+}  // namespace kusari
