@@ -4,17 +4,28 @@ A plugin is a module, named by an entry point in the group ``kusari.plugins``, t
 ``KUSARI_API = 1`` and has functions marked with :data:`hookimpl`. docs/plugins.md walks through it.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kusari.autograd.backprop import backward, grad
+from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.hooks import FunctionHook
+from kusari.autograd.op import Op
+from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config, using_config
 from kusari.devices.device import Backend, Collectives, Device, Overlay
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import array_kernels, device_of, get_device
-from kusari.errors import BackendUnavailable, IndexOutOfRange
+from kusari.errors import BackendUnavailable, DeviceMismatch, IndexOutOfRange, InvalidType
 from kusari.flags import Flag, switch
 from kusari.kernels import DECLARATIONS, Declaration, Kernels, KernelTable, Window, decline
 from kusari.plugins.hookspecs import API_VERSION, hookimpl
+from kusari.shapes import as_int, as_ints, broadcast_shapes, normalize_axes, normalize_axis
 from kusari.types import Array, Axes, Cache, Operand, Shape
 from kusari.utils.tables import format_table
+
+if TYPE_CHECKING:
+    from kusari import functions as functions
 
 __all__ = [
     "API_VERSION",
@@ -27,23 +38,43 @@ __all__ = [
     "Collectives",
     "Declaration",
     "Device",
+    "DeviceMismatch",
     "Flag",
     "FunctionHook",
     "IndexOutOfRange",
+    "InvalidType",
     "KernelTable",
     "Kernels",
+    "Op",
     "Operand",
     "Overlay",
     "Shape",
+    "Variable",
     "Window",
     "array_kernels",
+    "as_int",
+    "as_ints",
+    "as_variable",
+    "backward",
+    "broadcast_shapes",
     "config",
     "decline",
     "device_of",
     "format_table",
     "get_device",
+    "grad",
+    "graph_kernels_of",
     "hookimpl",
     "kernels_of",
+    "normalize_axes",
+    "normalize_axis",
     "switch",
     "using_config",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """``functions`` is ``kusari.functions``. Look it up at first use: it is slow to import."""
+    if name != "functions":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return globals().setdefault(name, importlib.import_module("kusari.functions"))

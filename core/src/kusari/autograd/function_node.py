@@ -148,7 +148,9 @@ class FunctionNode:
         if not is_array(value):
             got = type(value).__name__
             raise TypeError(f"{self._impl_name}: expected Variables or arrays, got {got}")
-        return Variable._wrap(value, device_of(value))
+        device = device_of(value)
+        origin = device.variable_of(value)
+        return Variable._wrap(value, device) if origin is None else origin
 
     def _common_device(self, first: Device, x: Variable, earlier: list[Array]) -> Device:
         """Where to compute on ``x`` and the ``earlier`` inputs, which are on ``first``."""

@@ -12,6 +12,7 @@ from kusari.autograd.node import VariableNode
 from kusari.autograd.operators import Operators
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
+from kusari.devices.first_party import VariableShorthands
 from kusari.devices.movable import Movable
 from kusari.devices.registry import device_of, get_device, host_device, is_array
 from kusari.errors import DeviceMismatch, describe
@@ -23,16 +24,19 @@ if TYPE_CHECKING:
 __all__ = ["Variable", "VariableNode", "as_array", "as_variable", "from_dlpack"]
 
 
-class Variable(Operators, Exchange, Movable):
+class Variable(Operators, Exchange, Movable, VariableShorthands):
     """An array, its gradient and its place in the computational graph.
 
     Args:
-        data: An array of any installed backend, or ``None``.
+        data: An array of any installed backend, or ``None``. If the array tracks gradients itself,
+            the two share one place in the graph and one gradient.
         name: Shown in graph dumps.
         grad: An initial gradient.
         requires_grad: Whether backprop computes its gradient.
         layout: Only ``None``. Transpose an array whose axes are in another order.
     """
+
+    __slots__ = ("_origin",)  # the Variable whose attributes it shares, if any
 
     # The first four have no class-level defaults, which would keep CPython from specializing them.
     _array: Array
@@ -54,10 +58,18 @@ class Variable(Operators, Exchange, Movable):
     ) -> None:
         if layout is not None:
             raise ValueError(f"Variable: expected axes in standard order, got the layout {layout}")
-        self._array = data
-        self._device = host_device() if data is None else device_of(data)
-        self._requires_grad = requires_grad
-        self._node = VariableNode(self, name)  # now, so that threads that share it see one node
+        device = host_device() if data is None else device_of(data)
+        if (origin := device.variable_of(data)) is None:
+            self._array = data
+            self._device = device
+            self._requires_grad = requires_grad
+            self._node = VariableNode(self, name)  # now, so that threads that share it see one node
+        elif requires_grad:
+            # The node refers to the origin, and weakly.
+            self._origin, self.__dict__ = origin, vars(origin)
+            self.name = name or self.name
+        else:
+            raise ValueError("Variable: requires_grad=False, but the array tracks gradients")
         if grad is not None:
             self.grad = grad
 
@@ -362,8 +374,14 @@ def check_gradient(
 
 
 def as_variable(obj: Any) -> Variable:
-    """A Variable as it is; an array wrapped in one that needs no gradient."""
-    return obj if isinstance(obj, Variable) else Variable(obj, requires_grad=False)
+    """A Variable as it is; an array wrapped in one that needs no gradient.
+
+    An array that tracks gradients itself gives the Variable behind it.
+    """
+    if isinstance(obj, Variable):
+        return obj
+    origin = None if obj is None else device_of(obj).variable_of(obj)
+    return Variable(obj, requires_grad=False) if origin is None else origin
 
 
 def from_dlpack(x: Any, *, requires_grad: bool = True) -> Variable:

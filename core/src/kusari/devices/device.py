@@ -99,6 +99,14 @@ class Device:
             return array
         return self.from_host(_registry().device_of(array).to_host(array))
 
+    def variable_of(self, array: Array) -> Any:
+        """Where arrays can track gradients themselves: the Variable behind one that does."""
+        return None
+
+    def tracking_array(self, variable: Any) -> Array:
+        """The other way: a view of a Variable's array that shares its graph and gradient."""
+        raise ValueError(f"expected a Variable whose arrays can track gradients, got one on {self}")
+
     def create_context(self) -> contextlib.AbstractContextManager[Any]:
         """A block in which ``xp`` creates its arrays on this device."""
         return contextlib.nullcontext()

@@ -143,6 +143,15 @@ class Shorthands:
         return self.to_device(targets[prefix]) if prefix in targets else self
 
 
+class VariableShorthands(Shorthands):
+    """The per-backend attribute that Chainer's Variables have."""
+
+    @property
+    def chx_array(self) -> Any:
+        """On a ChainerX device, a view of ``array`` that shares the graph and the gradient."""
+        return self.device.tracking_array(self)
+
+
 class RuleShorthands:
     """The per-backend method that Chainer's update rules have."""
 

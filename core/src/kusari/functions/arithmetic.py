@@ -14,6 +14,7 @@ from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array
 from kusari.errors import invalid_type
+from kusari.functions.shape import cast
 from kusari.kernels import Kernels
 from kusari.types import Array
 
@@ -275,6 +276,8 @@ def like_variable(variable: Variable, other: Any, symbol: str) -> Any:
         return other
     if not numpy.can_cast(other.dtype, variable.dtype, "same_kind"):
         raise invalid_type(symbol, "an array that fits the Variable's dtype", variable, other)
+    if (origin := device_of(other).variable_of(other)) is not None:
+        return cast(origin, variable.dtype)
     k = kernels_of(device_of(other))
     if variable.dtype.kind in "iu" and not numpy.can_cast(other.dtype, variable.dtype):
         limits, what = numpy.iinfo(variable.dtype), f"{symbol}: beside {variable.dtype}, the value"
