@@ -58,6 +58,7 @@ if _typing.TYPE_CHECKING:
         optimizers,
         reporter,
         serializers,
+        session,
         testing,
         training,
     )
@@ -65,6 +66,7 @@ if _typing.TYPE_CHECKING:
     from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
     from kusari.profiler import profile
     from kusari.reporter import Reporter, get_current_reporter, report, report_scope
+    from kusari.session import Session, SessionConfig, get_default_session
     from kusari.summary import DictSummary, Summary
     from kusari.threads import get_num_threads, set_num_threads
 
@@ -78,13 +80,14 @@ disable_experimental_feature_warning = False
 _SUBMODULES = """
     computational_graph dataset datasets distributed distribution distributions function_hooks
     functions gradient_check initializers iterators link_hooks links optimizers reporter serializers
-    testing training
+    session testing training
 """
 _HOMES = {
     "diagnostics": "print_runtime_info",
     "distribution": "Distribution cross_entropy kl_divergence register_kl",
     "profiler": "profile",
     "reporter": "Reporter get_current_reporter report report_scope",
+    "session": "Session SessionConfig get_default_session",
     "summary": "DictSummary Summary",
     "threads": "get_num_threads set_num_threads",
 }

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from kusari.plugins.loader import plugins
 from kusari.shapes import as_int
@@ -28,6 +30,22 @@ def suggest_num_threads(count: int) -> None:
     """:func:`set_num_threads`, unless that or ``OMP_NUM_THREADS`` has decided already."""
     if not _chosen and not os.environ.get("OMP_NUM_THREADS"):
         set_num_threads(min(count, _MOST_THREADS))
+
+
+@contextlib.contextmanager
+def keeping_num_threads() -> Iterator[None]:
+    """A block after which each backend has the threads that it had before."""
+    global _chosen
+    hook, chosen = plugins().hook, _chosen
+    getters = {each.plugin: each.function for each in hook.kusari_get_num_threads.get_hookimpls()}
+    before = {plugin: get() for plugin, get in getters.items()}
+    try:
+        yield
+    finally:
+        _chosen = chosen
+        for each in hook.kusari_set_num_threads.get_hookimpls():
+            if each.plugin in getters and getters[each.plugin]() != before[each.plugin]:
+                each.function(before[each.plugin])
 
 
 def get_num_threads() -> int:

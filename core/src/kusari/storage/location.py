@@ -63,6 +63,10 @@ class Location:
         """Whether there is a file or folder."""
         return os.path.exists(self)
 
+    def is_file(self) -> bool:
+        """Whether there is a file."""
+        return os.path.isfile(self)
+
     def open(self) -> Any:
         """A binary stream to read, which can seek."""
         return open(str(self), "rb")

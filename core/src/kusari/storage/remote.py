@@ -81,10 +81,16 @@ class RemoteLocation(Location):
         protocol = self._client()[0].protocol
         return _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
 
-    def exists(self) -> bool:
+    def _kind(self) -> str | None:
         with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
-            return bool(client.info(path))  # its own `exists` takes any failure for a no
-        return False
+            return client.info(path)["type"]  # its own `exists` takes any failure for a no
+        return None
+
+    def exists(self) -> bool:
+        return self._kind() is not None
+
+    def is_file(self) -> bool:
+        return self._kind() == "file"
 
     def open(self) -> Any:
         return io.BufferedReader(_Ranges(self))

@@ -11,6 +11,7 @@ from typing import Any
 from kusari import reporter
 from kusari.configuration import no_backprop_mode, using_config
 from kusari.dataset.convert import call_converter, concat_examples
+from kusari.devices import default
 from kusari.devices.registry import get_device
 from kusari.summary import DictSummary
 from kusari.training.extension import PRIORITY_WRITER, Extension
@@ -28,7 +29,7 @@ class Evaluator(Extension):
         iterator: An iterator that does not repeat, or a dictionary with one under 'main'.
         target: A link, or a dictionary of links.
         converter: Turns a batch and a device into the model's arguments.
-        device: Where to send the batches.
+        device: Where to send the batches. By default, to a session's GPU if the target is there.
         eval_hook: Called with the evaluator before each pass.
         eval_func: Called with each batch, in place of the main target.
         progress_bar: Whether to show how far a pass has got.
@@ -97,13 +98,17 @@ class Evaluator(Extension):
             iterator.reset()
         else:
             iterator = copy.copy(iterator)
+        device = self.device
+        if device is None and default.device is not None:
+            there = any(each.device is default.device for each in self._targets.values())
+            device = default.device if there else None
         summary = DictSummary()
         meter = Meter(self.name or self.default_name, 1, leave=False)
         with contextlib.closing(meter), no_backprop_mode():
             for count, batch in enumerate(iterator, 1):
                 seen: dict[str, Any] = {}
                 with reporter.report_scope(seen):
-                    args, kwargs = as_arguments(call_converter(self.converter, batch, self.device))
+                    args, kwargs = as_arguments(call_converter(self.converter, batch, device))
                     function(*args, **kwargs)
                 size = len(batch) if isinstance(batch, Sized) else 1
                 summary.add({k: v if isinstance(v, tuple) else (v, size) for k, v in seen.items()})

@@ -26,6 +26,8 @@ class ParallelUpdater(StandardUpdater):
     The other arguments are those of :class:`StandardUpdater`. Each copy reports under its name.
     """
 
+    _follows_session = False
+
     def __init__(
         self,
         iterator: Any,

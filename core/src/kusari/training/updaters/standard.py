@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kusari.dataset.convert import call_converter, concat_examples
+from kusari.devices import default
 from kusari.devices.device import Device
 from kusari.devices.registry import get_device
 from kusari.link import Link
@@ -62,7 +63,8 @@ class StandardUpdater(Updater):
         iterator: An iterator, or a dictionary of them, of which 'main' counts the epochs.
         optimizer: An optimizer, or a dictionary of them.
         converter: Turns a batch and a device into an array, or a tuple or dictionary of arrays.
-        device: Where to move the models. By default they stay where they are.
+        device: Where to move the models. By default they stay where they are; but a session's
+            GPU takes those that were never moved.
         loss_func: Turns those arrays into a loss. By default the main optimizer's target does.
         loss_scale: A fixed loss scale for the optimizers.
         auto_new_epoch: Whether it calls the main optimizer's ``new_epoch``.
@@ -75,6 +77,7 @@ class StandardUpdater(Updater):
     # For the subclasses, common in older code, that fill in the attributes by themselves.
     _device: Device | None = None
     _input_device: Device | None = None
+    _follows_session = True
 
     def __init__(
         self,
@@ -91,6 +94,10 @@ class StandardUpdater(Updater):
         self._iterators, self._optimizers = by_name(iterator), by_name(optimizer)
         self.converter, self.loss_func, self.loss_scale = converter, loss_func, loss_scale
         self.auto_new_epoch, self.iteration = auto_new_epoch, 0
+        if device is None and input_device is None and self._follows_session:
+            device = default.device_for(
+                getattr(o, "target", None) for o in self._optimizers.values()
+            )
         self.device, self.input_device = device, input_device
         for name, each in self._optimizers.items():
             if getattr(each, "target", None) is None:

@@ -27,7 +27,7 @@ def find_weights(network: str, pretrained_model: Any, stem: str) -> Path | None:
         return None
     if pretrained_model == "auto":
         cached = storage.data(dataset.get_dataset_root()) / f"pfnet/chainer/models/{stem}.npz"
-        if not cached.exists():
+        if not cached.is_file():
             raise FileNotFoundError(
                 f"{network}: found no weights at {cached}. Nothing is downloaded, and {NO_CAFFE}, "
                 "or None for random weights"
