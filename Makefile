@@ -5,6 +5,7 @@
 #   make demo           train a small CNN (ARGS go to examples/train_cnn.py)
 #   make bench          time Kusari beside PyTorch (ARGS go to python -m benchmarks)
 #   make reference      docs/reference/, from the docstrings
+#   make docs           the manual as a site, in build/site/; a broken link fails it
 #   make dist           wheels, in dist/
 #   make check-plugins  the conformance suite on both example plugins
 #   make check-asan     the iDeep plugin's tests under AddressSanitizer
@@ -28,7 +29,7 @@ IDEEP_FAILED := $(VENV)/.ideep-failed
 ASAN_VENV := $(VENV)-asan
 WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 
-.PHONY: test lint reference demo bench dist check-plugins check-asan check-install ideep clean
+.PHONY: test lint reference docs demo bench dist check-plugins check-asan check-install ideep clean
 
 test: ideep
 	$(PY) -m pytest $(ARGS)
@@ -41,6 +42,10 @@ lint: $(STAMP)
 
 reference: $(STAMP)
 	$(PY) docs/make_reference.py
+
+docs: $(STAMP)
+	$(PIP) install --group docs
+	$(PY) -m mkdocs build --strict
 
 demo: ideep
 	$(PY) examples/train_cnn.py $(ARGS)
