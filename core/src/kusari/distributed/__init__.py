@@ -3,8 +3,36 @@
 Importing this starts nothing: MPI is loaded by :func:`create_communicator`.
 """
 
+from kusari.distributed import datasets, extensions, functions, iterators, links
 from kusari.distributed.attendance import OutOfStep
+from kusari.distributed.checkpoints import MultiNodeCheckpointer, create_multi_node_checkpointer
 from kusari.distributed.communicator import Communicator, create_communicator
+from kusari.distributed.datasets import DataSizeError, scatter_dataset, scatter_index
+from kusari.distributed.extensions import create_multi_node_evaluator
 from kusari.distributed.launch import launched
+from kusari.distributed.links import MultiNodeChainList
+from kusari.distributed.optimizer import MultiNodeOptimizer, create_multi_node_optimizer
 
-__all__ = ["Communicator", "OutOfStep", "create_communicator", "launched"]
+CommunicatorBase = Communicator
+
+__all__ = [
+    "Communicator",
+    "CommunicatorBase",
+    "DataSizeError",
+    "MultiNodeChainList",
+    "MultiNodeCheckpointer",
+    "MultiNodeOptimizer",
+    "OutOfStep",
+    "create_communicator",
+    "create_multi_node_checkpointer",
+    "create_multi_node_evaluator",
+    "create_multi_node_optimizer",
+    "datasets",
+    "extensions",
+    "functions",
+    "iterators",
+    "launched",
+    "links",
+    "scatter_dataset",
+    "scatter_index",
+]

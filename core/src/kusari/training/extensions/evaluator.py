@@ -114,7 +114,9 @@ class Evaluator(Extension):
                 summary.add({k: v if isinstance(v, tuple) else (v, size) for k, v in seen.items()})
                 if self._progress_bar:
                     meter.show(getattr(iterator, "epoch_detail", 0), count, f"batch {count:,}")
-        return summary.compute_mean()
+        means = summary.compute_mean()
+        self._weights = {key: each._n for key, each in summary._summaries.items()}  # to join ranks
+        return means
 
     def finalize(self) -> None:
         for iterator in self._iterators.values():

@@ -108,6 +108,8 @@ class StandardUpdater(Updater):
                 each.set_loss_scale(loss_scale)
             if auto_new_epoch:
                 each.use_auto_new_epoch = True
+            if hasattr(type(each), "pace") and "main" in self._iterators:  # it spans several ranks
+                self._iterators["main"] = each.pace(self._iterators["main"])
 
     @property
     def device(self) -> Any:

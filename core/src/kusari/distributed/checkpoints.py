@@ -1,0 +1,255 @@
+"""Saving a run on several ranks, and resuming it from a point that all of them reached."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import numbers
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kusari import serializers, storage
+from kusari.distributed.communicator import Communicator
+from kusari.serializer import AbstractSerializer
+from kusari.shapes import as_int
+from kusari.training import stored
+from kusari.training.extension import Checkpointer
+from kusari.training.extensions.snapshot_writers import SimpleWriter
+from kusari.training.extensions.snapshots import find_snapshots
+
+
+def _load_newest_common(
+    comm: Communicator, files: dict[Any, storage.Location] | None, subject: Any
+) -> Any:
+    """Load the last point whose file is whole on every rank, and return it; else ``None``.
+
+    Args:
+        files: This rank's by point, oldest first; ``None`` if it writes none.
+    """
+    listed = comm.allgather_obj(None if files is None else list(files))
+    points = {rank: each for rank, each in enumerate(listed) if each is not None}
+    common = [at for at in points[min(points)] if all(at in each for each in points.values())]
+    for point in reversed(common):
+        whole = True
+        if files is not None:
+            try:
+                with files[point].local() as file:
+                    serializers.load(file, subject)
+            except serializers.FileFormatError as error:
+                warnings.warn(f"passing over a damaged checkpoint: {error}", stacklevel=3)
+                whole = False
+            except Exception as error:
+                error.add_note(f"while resuming from {files[point]}")
+                raise
+        if all(comm.allgather_obj(whole)):
+            if files is not None and comm.rank == min(points):
+                print(f"Resuming from {files[point]}", file=sys.stderr)
+            return point
+    if common:
+        raise serializers.FileFormatError(
+            "no checkpoint is whole on every rank; remove the files to start anew"
+        )
+    if any(len(each) > 1 for each in points.values()):  # a kill leaves a rank at most one ahead
+        poorest = min(points, key=lambda rank: len(points[rank]))
+        raise FileNotFoundError(
+            f"rank {poorest} has no checkpoint in common with the others; restart with as many "
+            "ranks and the same folders, or remove the files to start anew"
+        )
+    return None
+
+
+class _OnRanks:
+    """Saves the number of ranks with an object, whose shards are of no use to another number."""
+
+    def __init__(self, target: Any, size: int) -> None:
+        self._target, self._size = target, size
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if (size := stored.optional(serializer, "_ranks", self._size)) != self._size:
+            raise ValueError(f"the checkpoint is of {size} ranks, and this job has {self._size}")
+        if self._target is not None:
+            self._target.serialize(serializer)
+
+
+class MultiNodeCheckpointer(Checkpointer):
+    """See :func:`create_multi_node_checkpointer`."""
+
+    trigger = 1, "epoch"
+    priority = -100
+
+    def __init__(
+        self, name: str, comm: Communicator, cp_interval: int, gc_interval: int, path: Any
+    ) -> None:
+        where = "create_multi_node_checkpointer"
+        if not isinstance(name, str) or not name or os.path.basename(name) != name:
+            raise ValueError(f"{where}: expected a name without a folder, got {name!r}")
+        self.cp_interval = as_int(where, "cp_interval", cp_interval)
+        self.gc_interval = as_int(where, "gc_interval", gc_interval)
+        if min(self.cp_interval, self.gc_interval) < 1:
+            raise ValueError(f"{where}: cp_interval and gc_interval must be 1 or more")
+        self.comm, self.path = comm, path
+        self._prefix = f"{name}.{comm.rank}."  # `name` is the trainer's to set
+        self._saves = 0
+        self._latest: int | None = None
+
+    def _folder(self, owner: Any = None) -> storage.Location:
+        if self.path is None:
+            if not hasattr(owner, "out"):
+                raise ValueError("MultiNodeCheckpointer: without a trainer, it needs a path")
+            self.path = owner.out
+        return storage.snapshots(self.path)
+
+    def _files(self) -> dict[int, storage.Location]:
+        folder = self._folder()
+        ends = (name[len(self._prefix) :] for name in folder.find(glob.escape(self._prefix) + "*"))
+        return {
+            at: folder / f"{self._prefix}{at}" for at in sorted(map(int, filter(_is_count, ends)))
+        }
+
+    def maybe_load(self, trainer: Any, optimizer: Any = None, path: Any = None) -> None:
+        """Load the last checkpoint that every rank completed, if there is one, and drop later ones.
+
+        Args:
+            trainer: What was saved. A trainer must have its extensions by now.
+            optimizer: Not needed.
+            path: The folder, if the checkpointer was given none.
+        """
+        self.path = path if self.path is None else self.path
+        self._folder(trainer).discard_partial(glob.escape(self._prefix) + "[0-9]*")
+        files = self._files()
+        for file in list(files.values())[-1:]:
+            with file.local() as local, contextlib.suppress(serializers.FileFormatError):
+                serializers.load(local, _OnRanks(None, self.comm.size))
+        self._latest = _load_newest_common(self.comm, files, _OnRanks(trainer, self.comm.size))
+        for iteration, file in files.items():  # or two runs' files might later pass for one's
+            if self._latest is None or iteration > self._latest:
+                file.remove()
+        self.comm.barrier()
+
+    def _write(self, target: Any, iteration: int) -> None:
+        arrays = serializers.npz.serialize(_OnRanks(target, self.comm.size))
+        writer = SimpleWriter(compression=False)
+        writer(f"{self._prefix}{iteration}", self._folder(target), arrays)
+        self._latest = iteration
+
+    def save(self, target: Any, iteration: int) -> None:
+        """Write a checkpoint of any object that can be serialized. All ranks call this."""
+        self._write(target, as_int("save", "iteration", iteration))
+        self._saves += 1
+        if self._saves % self.gc_interval == 0:
+            self.comm.barrier()  # the old ones are needed until every rank has written this one
+            so_far = [file for at, file in self._files().items() if at <= iteration]
+            for file in so_far[: -self.cp_interval]:
+                file.remove()
+
+    def __call__(self, trainer: Any) -> None:
+        self.save(trainer, trainer.updater.iteration)
+
+    def rescue(self, trainer: Any) -> None:
+        """It counts only if the signal reached all ranks within the same iteration."""
+        if self._latest != trainer.updater.iteration:
+            self._write(trainer, trainer.updater.iteration)
+
+    def finalize(self) -> None:
+        """Remove the checkpoints, once all ranks have finished without an error."""
+        if sys.exception() is None and self.path is not None:
+            self.comm._meet("the checkpointer's finalize")
+            for file in self._files().values():
+                file.remove()
+
+
+def _is_count(text: str) -> bool:
+    return text.isascii() and text.isdigit()
+
+
+def create_multi_node_checkpointer(
+    name: str, comm: Communicator, cp_interval: int = 5, gc_interval: int = 5, path: Any = None
+) -> MultiNodeCheckpointer:
+    """An extension with which each rank saves its trainer, as ``NAME.RANK.ITERATION``.
+
+    Call its ``maybe_load(trainer)`` just before ``run``. A run that finishes removes the files.
+
+    Args:
+        name: The run's name.
+        cp_interval: How many of the newest checkpoints to keep.
+        gc_interval: After how many saves it removes older ones.
+        path: The folder, on the session's ``snapshot_fs``; by default the trainer's ``out``.
+    """
+    return MultiNodeCheckpointer(name, comm, cp_interval, gc_interval, path)
+
+
+def parse_replica_sets(replica_sets: Iterable[Any], size: int) -> list[set[int]]:
+    """The sets of ranks, with one more for those that are in none."""
+    sets = [{each} if isinstance(each, numbers.Integral) else set(each) for each in replica_sets]
+    rest = set(range(size))
+    for each in sets:
+        if not each <= rest:
+            raise ValueError(
+                f"multi_node_snapshot: expected disjoint sets of the ranks below {size}, got {sets}"
+            )
+        rest -= each
+    return [each for each in (*sets, rest) if each]
+
+
+class _MultiNodeSnapshot(Checkpointer):
+    def __init__(self, comm: Communicator, snapshot: Any, replica_sets: Sequence[Any]) -> None:
+        sets = parse_replica_sets(replica_sets, comm.size)
+        master = next(min(each) for each in sets if comm.rank in each)
+        self.comm, self.snapshot, self.is_master = comm, snapshot, comm.rank == master
+        self.trigger, self.priority = snapshot.trigger, snapshot.priority
+        self.saves_trainer = snapshot.saves_trainer
+        self._replicas, self._suffix = comm.split(master, comm.rank), f".{master}"
+        self._autoload, snapshot.autoload = snapshot.autoload, False
+        if snapshot.n_retains > 0 and len(sets) > 1:
+            snapshot.n_retains += 1  # another set may not have finished the newest
+        name, suffix = snapshot.filename, self._suffix
+        snapshot.filename = (lambda each: name(each) + suffix) if callable(name) else name + suffix
+
+    def restore(self, trainer: Any) -> None:
+        if self.is_master:
+            self.snapshot.restore(trainer)
+        autoload, self._autoload, files = self._autoload, False, None
+        if not autoload:
+            return
+        subject, folder = self.snapshot._subject(trainer), storage.snapshots(trainer.out)
+        if self.is_master:
+            found = find_snapshots(self.snapshot.filename, folder)
+            files = {name.removesuffix(self._suffix): folder / name for _, name in found}
+        if _load_newest_common(self.comm, files, subject) is not None and self._replicas.size > 1:
+            own = serializers.npz.serialize(subject) if self.is_master else None
+            arrays = self._replicas.bcast_obj(own)
+            if not self.is_master:
+                serializers.NpzDeserializer(arrays).load(subject)
+
+    initialize = restore
+
+    def __call__(self, trainer: Any) -> None:
+        if self.is_master:
+            self.snapshot(trainer)
+
+    def rescue(self, trainer: Any) -> None:
+        if self.is_master:
+            self.snapshot.rescue(trainer)
+
+    def on_error(self, trainer: Any, exc: Exception, tb: Any) -> None:
+        if self.is_master:
+            self.snapshot.on_error(trainer, exc, tb)
+
+    def finalize(self) -> None:
+        self.snapshot.finalize()
+
+
+def multi_node_snapshot(comm: Communicator, snapshot: Any, replica_sets: Sequence[Any]) -> Any:
+    """Have one rank of each set of replicas write a snapshot, with its rank appended to the name.
+
+    With ``autoload``, each set resumes from the newest snapshot that all sets completed, and its
+    ranks all get the same state. With several sets, ``n_retains`` keeps one file more.
+
+    Args:
+        snapshot: What ``extensions.snapshot`` returned.
+        replica_sets: Ranks, or iterables of ranks, whose state is the same. The rest form one more.
+    """
+    return _MultiNodeSnapshot(comm, snapshot, replica_sets)
