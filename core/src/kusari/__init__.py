@@ -33,6 +33,7 @@ from kusari.configuration import (
 )
 from kusari.device_resident import DeviceResident
 from kusari.devices.fallbacks import get_fallbacks
+from kusari.devices.first_party import Fallback
 from kusari.flags import mixed16
 from kusari.initializer import Initializer
 from kusari.link import Link

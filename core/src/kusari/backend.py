@@ -11,6 +11,7 @@ import numpy
 from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
+from kusari.devices.first_party import ChainerxDevice, from_chx, to_chx
 from kusari.devices.registry import (
     device_of,
     get_device,
@@ -24,8 +25,10 @@ from kusari.shapes import broadcast_shapes
 from kusari.types import Array
 
 __all__ = [
+    "ChainerxDevice",
     "Device",
     "copyto",
+    "from_chx",
     "get_array_module",
     "get_array_types",
     "get_cpu_array_types",
@@ -33,6 +36,7 @@ __all__ = [
     "get_device_from_array",
     "is_arrays_compatible",
     "seed",
+    "to_chx",
     "to_host",
     "using_device",
 ]

@@ -62,9 +62,9 @@ def _describe(record: PluginRecord) -> Iterator[str]:
             reasons.append(_reason(error))
     state = "unusable" if reasons and not devices else "ok"
     yield f"{record.name}: {state} ({record.distribution})"
-    yield from (f"  reason: {reason}" for reason in reasons)
     if devices:
         yield f"  devices: {', '.join(devices)}"
+    yield from (f"  {'no other devices' if devices else 'reason'}: {each}" for each in reasons)
     for hook in plugins().hook.kusari_diagnostics.get_hookimpls():
         if hook.plugin is record.module:
             try:

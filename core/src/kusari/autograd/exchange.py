@@ -22,7 +22,8 @@ class Exchange:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
         if self._array is None:
             raise ValueError("numpy.asarray: the Variable has no array")
-        if copy is False and self._device.memory is not host_device():
+        below = self._device.fallback_device or self._device
+        if copy is False and below.memory is not host_device():
             raise ValueError(f"numpy.asarray: a Variable on {self._device} must be copied")
         return numpy.array(self._device.to_host(self._array), dtype, copy=copy)
 
@@ -59,7 +60,7 @@ def import_array(source: Any) -> Array:
     if place[0] == _DLPACK_CPU:
         return numpy.from_dlpack(source)
     for device in usable_devices():
-        if hasattr(device.xp, "from_dlpack"):
+        if device.fallback_device is None and hasattr(device.xp, "from_dlpack"):
             locate = getattr(device.from_host(numpy.zeros(1, "f")), "__dlpack_device__", tuple)
             if locate() == place:
                 with device.create_context():

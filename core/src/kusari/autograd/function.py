@@ -61,7 +61,8 @@ class FunctionAdapter(FunctionNode):
     def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
         nodes = self.inputs or ()
         self._function._node = weakref.ref(self)  # it may have been called again since
-        gxs = self._function.backward(self._input_data(), tuple(map(as_array, grad_outputs)))
+        inputs = self._shown(self._input_data())
+        gxs = self._function.backward(inputs, tuple(map(as_array, grad_outputs)))
         if not isinstance(gxs, (tuple, list)):
             got = type(gxs).__name__
             raise TypeError(f"{self._impl_name}: backward must return a tuple, got {got}")

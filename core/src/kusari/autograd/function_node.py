@@ -9,11 +9,13 @@ from weakref import ref
 
 import numpy
 
-from kusari.autograd import hooks
+from kusari.autograd import hooks, views
+from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, check_gradient
 from kusari.configuration import Mode, config
 from kusari.devices.device import Device
+from kusari.devices.first_party import NodeShorthands
 from kusari.devices.registry import device_of, host_device, is_array, on_gpu, to_host
 from kusari.errors import DeviceMismatch
 from kusari.kernels import Kernels
@@ -23,11 +25,12 @@ from kusari.utils import type_check
 _new = object.__new__
 
 
-class FunctionNode:
+class FunctionNode(NodeShorthands):
     """One application of a differentiable function.
 
     A subclass implements :meth:`forward` on arrays (or :meth:`forward_cpu` and
     :meth:`forward_gpu`) and :meth:`backward` on Variables, and is used once, through :meth:`apply`.
+    On a device that has a ``fallback_device``, both get that device's views of the values.
 
     Attributes:
         inputs: The nodes of the inputs, once it is in a graph.
@@ -47,6 +50,7 @@ class FunctionNode:
     fresh_gradients: ClassVar[bool] = False
 
     _device: Device
+    _view_device: Device | None = None  # where a user's methods run, if not on ``_device``
     _hooks: dict[str, hooks.FunctionHook] | None = None
     _input_indexes: Sequence[int] | None = None
     _output_indexes: Sequence[int] | None = None
@@ -90,6 +94,10 @@ class FunctionNode:
             variables.append(x)
             arrays.append(x._array)
         self._device = device = device or host_device()
+        if device.fallback_device is not None:
+            direct = self._forward_with_routines(variables)
+            if direct is not None:
+                return tuple(Variable(y, requires_grad=False) for y in direct)
 
         if mode.function_hooks or mode.debug or self._hooks:
             results = self._compute_observed(mode, arrays)
@@ -170,13 +178,34 @@ class FunctionNode:
         if config.type_check:
             type_check.check_inputs(self, inputs)
         with self._device.create_context():
-            results = self.forward(inputs)
+            if self._device.fallback_device is None:
+                results = self.forward(inputs)
+            else:
+                results = self._forward_on_views(inputs)
         if not isinstance(results, tuple) or not all(y is None or is_array(y) for y in results):
             got = [type(y) for y in results] if isinstance(results, tuple) else type(results)
             raise TypeError(f"{self._impl_name}: forward must return a tuple of arrays, got {got}")
         if len({device_of(y).memory for y in results if y is not None}) > 1:
             raise DeviceMismatch(f"{self._impl_name}: forward returned arrays of several devices")
         return results
+
+    def _forward_on_views(self, inputs: tuple[Array, ...]) -> Any:
+        device = self._device
+        self._view_device = device.fallback_device
+        views.unwrap_values(device, vars(self._public))
+        results = self.forward(self._shown(inputs))
+        if not isinstance(results, tuple):
+            return results
+        return tuple(views.wrapped(device, y) for y in results)
+
+    def _shown(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The arrays as a user's methods get them."""
+        return arrays if self._view_device is None else views.unwrapped(self._device, arrays)
+
+    def _as_view(self, variable: Variable | None) -> Variable | None:
+        if variable is None or variable._device is not self._device:
+            return variable
+        return late.copy(variable, self._view_device)
 
     def _compute_observed(self, mode: Mode, arrays: list[Array]) -> tuple[Array, ...]:
         observers, inputs = self._observers(mode), tuple(arrays)
@@ -249,7 +278,7 @@ class FunctionNode:
         variable = node._variable()
         if variable is None or variable._array is not array:
             variable = Variable._on_node(node, array, self._device_of(array))
-        return variable
+        return variable if self._view_device is None else self._as_view(variable)
 
     def _device_of(self, array: Array) -> Device:
         """Its own device if the array can be there; a function may also have moved data."""
@@ -265,7 +294,7 @@ class FunctionNode:
         if self.outputs is None or self._output_indexes is None:
             raise RuntimeError(f"{self._impl_name}: no outputs were retained")
         kept = dict(zip(self._output_indexes, self._kept_outputs, strict=True))
-        return tuple(kept.get(i) for i in range(len(self.outputs)))
+        return self._shown(tuple(kept.get(i) for i in range(len(self.outputs))))
 
     def backward(self, target_input_indexes: tuple[int, ...], grad_outputs: tuple[Any, ...]) -> Any:
         """Return a gradient Variable, or ``None``, for each target input, or for every input.
@@ -305,13 +334,13 @@ class FunctionNode:
         self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
     ) -> Sequence[Any]:
         """A gradient or ``None`` for each input, in the form that ``k`` takes."""
-        nodes = self.inputs or ()
+        nodes, below = self.inputs or (), self._view_device
         targets = tuple(i for i, need in enumerate(needed) if need)
 
         def lift(grad: Any) -> Any:
-            if grad is None or k.builds_graph:
-                return grad
-            return Variable._wrap(grad, self._device_of(grad), True)
+            if grad is not None and not k.builds_graph:
+                grad = Variable._wrap(grad, self._device_of(grad), True)
+            return grad if below is None else self._as_view(grad)
 
         with self._device.create_context():
             if (
@@ -331,6 +360,8 @@ class FunctionNode:
                 raise ValueError(f"{self._impl_name}: backward must return Variables, got {got}")
             if gx._array is not None:
                 node = nodes[i]
+                if below is not None and gx._device.memory is below:
+                    gx = late.copy(gx, self._device)
                 check_gradient(self._impl_name, gx._array, node.shape, node.dtype, self._device)
                 gxs[i] = gx if k.builds_graph else gx._array
         return gxs

@@ -40,12 +40,15 @@ class Device:
         kind: Whether users' ``forward_cpu`` or ``forward_gpu`` methods get its arrays.
         array_type: The class of its arrays.
         xp: A namespace that works like NumPy's on its arrays, or ``None``.
+        fallback_device: For a device whose arrays are another one's under a type of its own, that
+            other device. Users' functions and update rules get its arrays, from :meth:`unwrap`.
     """
 
     name: str
     kind: Literal["cpu", "gpu"] = "cpu"
     array_type: type
     xp: Any = None
+    fallback_device: Device | None = None
 
     def from_host(self, array: HostArray) -> Array:
         """Bring a NumPy array to this device."""
@@ -53,6 +56,14 @@ class Device:
 
     def to_host(self, array: Array) -> HostArray:
         """Turn one of this device's arrays into a NumPy array."""
+        raise NotImplementedError
+
+    def wrap(self, array: Array) -> Array:
+        """An array of this device on the memory of one of its ``fallback_device``."""
+        raise NotImplementedError
+
+    def unwrap(self, array: Array) -> Array:
+        """An array of its ``fallback_device`` on the memory of one of this device."""
         raise NotImplementedError
 
     def kernel_table(self) -> KernelTable | None:
@@ -97,7 +108,10 @@ class Device:
             array = numpy.asarray(array)
         if self.is_array_supported(array):
             return array
-        return self.from_host(_registry().device_of(array).to_host(array))
+        source = _registry().device_of(array)
+        if source.fallback_device is not None:
+            return self.send_array(source.unwrap(array))
+        return self.from_host(source.to_host(array))
 
     def variable_of(self, array: Array) -> Any:
         """Where arrays can track gradients themselves: the Variable behind one that does."""

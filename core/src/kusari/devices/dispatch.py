@@ -64,6 +64,8 @@ class DeviceKernels(Kernels):
         if len(line) == 1:
             return first
         rest, target, device = self._chain(name, line[1:]), line[1].source, self.device.name
+        if followed_by := getattr(first, "followed_by", None):
+            return followed_by(rest)  # a compiled kernel passes calls on without a Python frame
 
         def call(*args: Any) -> Any:
             result = first(*args)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
+
+import numpy
 
 if TYPE_CHECKING:
     from kusari.devices.device import Device
@@ -21,21 +23,18 @@ GPU_PREFIX = "@cupy"
 
 
 def install_commands() -> dict[str, str]:
-    """For each of the plugins above that exists yet, the command to run in a checkout."""
+    """For each of the plugins above, the command to run in a checkout."""
     return {
         plugin: 'pip install "./core' + (f'[{extra}]"' if extra else '"')
         for plugin, extra in PLUGINS.values()
-        if plugin != "chainerx"
     }
 
 
 def install_hint(prefix: str) -> str:
     """Say how to get the plugin behind one of the prefixes above."""
     plugin = PLUGINS[prefix][0]
-    if command := install_commands().get(plugin):
-        hint = f"the {plugin} plugin is not installed; in a Kusari checkout, run: {command}"
-    else:
-        hint = f"the {plugin} plugin is not installed, and this release of Kusari has none"
+    command = install_commands()[plugin]
+    hint = f"the {plugin} plugin is not installed; in a Kusari checkout, run: {command}"
     if prefix == "native":
         hint += f" ('native:N' is ChainerX on the CPU; the native plugin is {HOST_PREFIX!r})"
     return hint
@@ -112,6 +111,80 @@ def needs_of_test(name: str, params: Mapping[str, Any]) -> tuple[list[str], int]
     return [mark for mark, needed in needs.items() if needed], gpus
 
 
+def chainerx_device_over(device: Device) -> Device:
+    """The ChainerX device on the memory of ``device``, or where there is none, on the host."""
+    from kusari.devices.registry import get_device, usable_devices  # it imports this module
+
+    if device.fallback_device is not None:
+        return device
+    host = get_device("native:0")  # raises if the plugin is missing
+    if device.memory is host.fallback_device:
+        return host
+    return next((each for each in usable_devices() if each.fallback_device is device.memory), host)
+
+
+class _ChainerxDevices(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return getattr(instance, "fallback_device", None) is not None
+
+
+class ChainerxDevice(metaclass=_ChainerxDevices):
+    """``'native:N'`` and ``'cuda:N'``, from a spec or a device.
+
+    Calling it returns the registry's device. ``isinstance`` works without the plugin.
+    """
+
+    def __new__(cls, device: Any) -> Any:
+        from kusari.devices.registry import get_device
+
+        found = get_device(device)
+        if not isinstance(found, cls):
+            raise ValueError(f"ChainerxDevice: expected a device of ChainerX, got {found}")
+        return found
+
+    @classmethod
+    def from_array(cls, array: Any) -> Device | None:
+        """The device of a ChainerX array; for anything else ``None``."""
+        from kusari.devices.registry import device_of, is_array
+
+        device = device_of(array) if is_array(array) else None
+        return device if isinstance(device, cls) else None
+
+    @staticmethod
+    def from_fallback_device(device: Device) -> Device:
+        """The ChainerX device on the memory of ``device``."""
+        over = chainerx_device_over(device)
+        if over.fallback_device is not device.memory:
+            raise RuntimeError(f"from_fallback_device: no device of ChainerX stands on {device}")
+        return over
+
+
+def _send_each(arrays: Any, target: Callable[[Device], Device]) -> Any:
+    from kusari.devices.registry import device_of, host_device
+
+    sent: dict[int, Any] = {}
+
+    def send(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return type(value)(map(send, value))
+        if value is not None and id(value) not in sent:
+            source = host_device() if isinstance(value, numpy.generic) else device_of(value)
+            sent[id(value)] = target(source).send_array(value)
+        return sent.get(id(value))
+
+    return send(arrays)
+
+
+def to_chx(array: Any) -> Any:
+    """An array, ``None``, or lists and tuples of those, as ChainerX arrays on the same memory."""
+    return _send_each(array, chainerx_device_over)
+
+
+def from_chx(array: Any) -> Any:
+    """ChainerX arrays as NumPy's or CuPy's on the same memory. Other arrays stay as they are."""
+    return _send_each(array, lambda device: device.fallback_device or device)
+
+
 class Shorthands:
     """Chainer's per-backend spellings of ``to_device``."""
 
@@ -130,17 +203,50 @@ class Shorthands:
         return self._to_by_shorthand("to_intel64", "@intel64")
 
     def to_chx(self) -> Self:
-        """Move to the ChainerX device on the same hardware."""
-        prefix, _, index = self.device.name.partition(":")
-        if prefix in ("native", "cuda"):
-            return self
-        return self.to_device(f"cuda:{index}" if prefix == GPU_PREFIX else "native:0")
+        """Move to the ChainerX device on the same hardware, without a copy."""
+        return self.to_device(chainerx_device_over(self.device))
 
     def from_chx(self) -> Self:
         """Leave ChainerX for NumPy or CuPy on the same hardware. Elsewhere nothing changes."""
-        prefix, _, index = self.device.name.partition(":")
-        targets = {"native": HOST_PREFIX, "cuda": f"{GPU_PREFIX}:{index}"}
-        return self.to_device(targets[prefix]) if prefix in targets else self
+        below = self.device.fallback_device
+        return self if below is None else self.to_device(below)
+
+
+#: What ``forward_chainerx`` returns to leave a call to ``forward``.
+Fallback: Any = NotImplemented
+
+
+class NodeShorthands:
+    """The per-backend members that Chainer's function nodes have."""
+
+    _device: Device
+
+    @property
+    def chainerx_device(self) -> Device | None:
+        """The device of the inputs if that is one of ChainerX, else ``None``."""
+        device = getattr(self, "_device", None)
+        return device if isinstance(device, ChainerxDevice) else None
+
+    def forward_chainerx(self, inputs: tuple[Any, ...]) -> Any:
+        """Compute a tuple of outputs with ChainerX's routines, or return ``Fallback``.
+
+        The routines differentiate themselves, so neither ``forward`` nor ``backward`` is called.
+        """
+        return Fallback
+
+    def _forward_with_routines(self, inputs: Sequence[Any]) -> tuple[Any, ...] | None:
+        """The arrays that ``forward_chainerx`` makes of these Variables, unless it declines."""
+        if getattr(self.forward_chainerx, "__func__", None) is NodeShorthands.forward_chainerx:
+            return None
+        outputs = self.forward_chainerx(tuple(x.chx_array for x in inputs))
+        if outputs is Fallback:
+            return None
+        if not isinstance(outputs, tuple) or not all(map(ChainerxDevice.from_array, outputs)):
+            raise TypeError(
+                f"{type(self).__name__}: forward_chainerx must return a tuple of ChainerX arrays "
+                f"or Fallback, got {outputs!r}"
+            )
+        return outputs
 
 
 class VariableShorthands(Shorthands):
@@ -155,9 +261,16 @@ class VariableShorthands(Shorthands):
 class RuleShorthands:
     """The per-backend method that Chainer's update rules have."""
 
+    if TYPE_CHECKING:
+
+        def _update_on_views(self, param: Any) -> None: ...
+
     def update_core_chainerx(self, param: Any) -> None:
-        """``update_core``, which serves every backend. Kusari itself never calls this."""
-        self.update_core(param)  # type: ignore[attr-defined]
+        """The update on a ChainerX device; by default ``update_core``, on NumPy or CuPy views."""
+        self._update_on_views(param)
+
+    def _update_wrapped(self, param: Any) -> None:
+        self.update_core_chainerx(param)
 
 
 #: The shorthands that older links override to move state of their own, and those they may not.
@@ -167,5 +280,7 @@ FINAL_SHORTHANDS = ("to_chx", "from_chx")
 
 def shorthand_for(device: Device) -> str | None:
     """The one of ``OVERRIDABLE_SHORTHANDS`` that leads to ``device``."""
+    if device.fallback_device is not None:
+        return None
     named = {HOST_PREFIX: "to_cpu", "@intel64": "to_intel64"}
     return "to_gpu" if device.kind == "gpu" else named.get(str(device))

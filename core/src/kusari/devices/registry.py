@@ -81,7 +81,7 @@ def host_device() -> Device:
 def gpu_device(index: int | None = None) -> Device:
     """A device of the first backend of kind 'gpu' that works; by default its current one."""
     for backend in plugins().backends.values():
-        if any(device.kind == "gpu" for device in backend.usable_devices()):
+        if any(d.kind == "gpu" and d.fallback_device is None for d in backend.usable_devices()):
             return backend.get_device(index)
     return _backend(first_party.GPU_PREFIX, f"GPU {index or 0}").get_device(index)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config
@@ -61,3 +62,6 @@ def copy(x: Any, dst: Any) -> Variable:
     The gradient goes back to the device of ``x``.
     """
     return Copy(get_device(dst))(x)
+
+
+late.copy = copy

@@ -48,6 +48,11 @@ class KernelRule(UpdateRule):
         for name in self.state_names:
             self.state[name] = k.full(param.shape, 0, accumulator_dtype(param.dtype))
 
+    def _is_portable(self, method: str) -> bool:
+        names = (method,) if method == "init_state" else (method, f"{method}_cpu", f"{method}_gpu")
+        methods = ((getattr(self, name), getattr(KernelRule, name)) for name in names)
+        return all(getattr(own, "__func__", None) is plain for own, plain in methods)
+
     def _check_state(self, param: Variable, path: str | None) -> None:
         for name in self.state_names if self._state and param._array is not None else ():
             value = self.state.get(name)

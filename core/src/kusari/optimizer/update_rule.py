@@ -9,6 +9,7 @@ import numpy
 
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
+from kusari.autograd.views import viewing
 from kusari.configuration import get_dtype
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.first_party import RuleShorthands
@@ -76,11 +77,28 @@ class UpdateRule(RuleShorthands):
             self._prepare(target)
             for hook in self._hooks.at("pre"):
                 hook(self, target)
-            self.update_core(target)
+            if target._device.fallback_device is None:
+                self.update_core(target)
+            else:
+                self._update_wrapped(target)
             for hook in self._hooks.at("post"):
                 hook(self, target)
             if target is not param and param._array is not None:
                 param.copydata(target)
+
+    def _views(self, param: Variable, method: str) -> contextlib.AbstractContextManager[None]:
+        """The block in which to call that method, which a user may have written for NumPy."""
+        if param._device.fallback_device is None or self._is_portable(method):
+            return contextlib.nullcontext()
+        return viewing(param, {} if self._state is None else self._state)
+
+    def _is_portable(self, method: str) -> bool:
+        """Whether that method only calls kernels, and so runs on the arrays of any device."""
+        return False
+
+    def _update_on_views(self, param: Variable) -> None:
+        with self._views(param, "update_core"):
+            self.update_core(param)
 
     def _master_of(self, param: Variable) -> Variable:
         """The float32 stand-in of a float16 parameter, with its gradient; any other as it is."""
@@ -117,7 +135,8 @@ class UpdateRule(RuleShorthands):
     def _fresh_state(self, param: Variable) -> dict[str, Any]:
         self._state = {}
         try:
-            self.init_state(param)
+            with self._views(param, "init_state"):
+                self.init_state(param)
             return self._state
         finally:
             self._state = None

@@ -222,9 +222,9 @@ def _attempt(
 
 
 def _own_tables(k: DeviceKernels) -> list[str]:
-    xp = k.device.xp
-    inherited = None if xp is None or k.device is host_device() else array_kernels(xp)
-    return [table.name for table in k.tables if table is not inherited]
+    xp = (k.device.fallback_device or k.device).xp
+    inherited = None if xp is None or k.device is host_device() else array_kernels(xp).name
+    return [table.name for table in k.tables if table.name != inherited]
 
 
 def _show(arg: Any) -> str:
