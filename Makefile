@@ -8,30 +8,35 @@
 #   make docs           the manual as a site, in build/site/; a broken link fails it
 #   make dist           wheels, in dist/
 #   make check-plugins  the conformance suite on both example plugins
-#   make check-asan     the iDeep plugin's tests under AddressSanitizer
+#   make check-asan     the compiled plugins' tests under AddressSanitizer
 #   make check-install  the three pip routes, each in a new environment
 
 PYTHON ?= python3
 VENV ?= .venv
 PY := $(VENV)/bin/python
 STAMP := $(VENV)/.ready
-# Where the iDeep plugin does not build: 'optional' goes on without it, 'required' stops.
+# Where a compiled plugin does not build: 'optional' goes on without it, 'required' stops.
 IDEEP ?= optional
+CHAINERX ?= optional
 
 # The distributions are installed side by side here, so each asks for the others by version.
 PIP := KUSARI_PIN_SIBLINGS=1 $(PY) -m pip --quiet
 PURE := core plugins/native compat examples/plugins/simulated
-IDEEP_SOURCES := $(shell find plugins/cpp plugins/ideep -name build -prune -o -type f \
+COMPILED := ideep chainerx
+WANTED_ideep = $(IDEEP)
+WANTED_chainerx = $(CHAINERX)
+NEEDS_ideep := a C++ compiler, and oneDNN 3, whose wheel is for x86-64 Linux only
+NEEDS_chainerx := a C++ compiler with OpenMP
+sources = $(shell find plugins/$(1) plugins/cpp -name build -prune -o -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cmake' -o -name CMakeLists.txt \
 	-o -name pyproject.toml \) -print)
-IDEEP_LOG := $(VENV)/ideep-build.log
-IDEEP_FAILED := $(VENV)/.ideep-failed
 ASAN_VENV := $(VENV)-asan
 WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 
-.PHONY: test lint reference docs demo bench dist check-plugins check-asan check-install ideep clean
+.PHONY: test lint reference docs demo bench dist check-plugins check-asan check-install clean
+.PHONY: compiled $(COMPILED)
 
-test: ideep
+test: compiled
 	$(PY) -m pytest $(ARGS)
 
 lint: $(STAMP)
@@ -47,10 +52,10 @@ docs: $(STAMP)
 	$(PIP) install --group docs
 	$(PY) -m mkdocs build --strict
 
-demo: ideep
+demo: compiled
 	$(PY) examples/train_cnn.py $(ARGS)
 
-bench: ideep
+bench: compiled
 	$(PIP) install --group bench
 	$(PY) -m benchmarks $(ARGS)
 
@@ -58,8 +63,9 @@ dist: $(STAMP)
 	rm -f dist/*.whl
 	$(PIP) wheel --no-deps --wheel-dir dist ./core ./compat \
 		$(addprefix ./,$(wildcard plugins/native plugins/cuda))
-	$(PIP) wheel --no-deps --wheel-dir dist ./plugins/ideep || { \
-		echo "No iDeep wheel: it did not build, for the reason above."; test $(IDEEP) = optional; }
+	$(foreach plugin,$(COMPILED),{ $(PIP) wheel --no-deps --wheel-dir dist ./plugins/$(plugin) || { \
+		echo "No $(plugin) wheel: it did not build, for the reason above."; \
+		test $(WANTED_$(plugin)) = optional; }; } &&) true
 
 # MLX goes into a folder of its own, so that no other target loads it.
 check-plugins: $(STAMP)
@@ -72,22 +78,24 @@ check-plugins: $(STAMP)
 # runtime is preloaded, with the C++ library whose exceptions it intercepts.
 check-asan:
 	$(MAKE) VENV=$(ASAN_VENV) $(ASAN_VENV)/.ready
-	KUSARI_PIN_SIBLINGS=1 $(ASAN_VENV)/bin/python -m pip --quiet install ./plugins/ideep \
+	KUSARI_PIN_SIBLINGS=1 $(ASAN_VENV)/bin/python -m pip --quiet install $(COMPILED:%=./plugins/%) \
 		-Ccmake.define.KUSARI_SANITIZE=ON -Cinstall.strip=false
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(ASAN_VENV)/bin/python -m pytest --capture=sys tests/ideep $(ARGS)
+		$(ASAN_VENV)/bin/python -m pytest --capture=sys $(COMPILED:%=tests/%) $(ARGS)
 
 check-install: dist
 	$(PY) tests/check_install.py $(ARGS)
 
-ideep: $(VENV)/.ideep-tried
-	@if [ -e $(IDEEP_FAILED) ]; then \
-		echo "The iDeep plugin did not build. The end of $(IDEEP_LOG):"; \
-		tail -n 40 $(IDEEP_LOG); \
-		echo "It needs a C++ compiler, and oneDNN 3, whose wheel is for x86-64 Linux only."; \
+compiled: $(COMPILED)
+
+$(COMPILED): %: $(VENV)/.%-tried
+	@if [ -e $(VENV)/.$*-failed ]; then \
+		echo "The $* plugin did not build. The end of $(VENV)/$*-build.log:"; \
+		tail -n 40 $(VENV)/$*-build.log; \
+		echo "It needs $(NEEDS_$*)."; \
 		echo "To try again, remove $<."; \
-		test $(IDEEP) = optional && echo "Going on with the native NumPy backend."; \
+		test $(WANTED_$*) = optional && echo "Going on without it."; \
 	fi
 
 clean:
@@ -101,11 +109,12 @@ $(STAMP): pyproject.toml $(PURE:%=%/pyproject.toml) | $(PY)
 	$(PIP) install --group dev $(PURE:%=--editable ./%)
 	touch $@
 
-$(VENV)/.ideep-tried: $(IDEEP_SOURCES) | $(STAMP)
-	@echo "Building the iDeep plugin."
-	@rm -f $(IDEEP_FAILED)
-	@$(PIP) install --editable ./plugins/ideep > $(IDEEP_LOG) 2>&1 || { \
-		touch $(IDEEP_FAILED); $(PIP) uninstall --yes kusari-ideep 2> /dev/null; }
+.SECONDEXPANSION:
+$(COMPILED:%=$(VENV)/.%-tried): $(VENV)/.%-tried: $$(call sources,$$*) | $(STAMP)
+	@echo "Building the $* plugin."
+	@rm -f $(VENV)/.$*-failed
+	@$(PIP) install --editable ./plugins/$* > $(VENV)/$*-build.log 2>&1 || { \
+		touch $(VENV)/.$*-failed; $(PIP) uninstall --yes kusari-$* 2> /dev/null; }
 	@touch $@
 
 -include plugins/cuda/checks.mk

@@ -61,6 +61,8 @@ def check(arguments, extras, folder):
             assert ROOT.as_uri().removeprefix("file://") in url, f"{name} came from {url}"
     run("kusari", "doctor")
     run("python", "-c", TRAIN, "@intel64" if "ideep" in extras else "@numpy")
+    if "chainerx" in extras.split(","):
+        run("python", "-c", TRAIN, "native:0")
     # This follows the recorded references to the siblings again, so they must still lead somewhere.
     pip_install("--dry-run", f"kusari[{extras}]")
     run("pip", "check")
@@ -71,7 +73,7 @@ def check(arguments, extras, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--route", action="append", choices=routes(""), help="only this one")
-    parser.add_argument("--extras", default="ideep,chainer")
+    parser.add_argument("--extras", default="ideep,chainerx,chainer")
     options = parser.parse_args()
     for name, arguments in routes(options.extras).items():
         if name in (options.route or [name]):

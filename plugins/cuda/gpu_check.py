@@ -1,6 +1,8 @@
 """Everything that needs a GPU, run from the checkout with this interpreter. It installs nothing.
 
 The interpreter needs CuPy, cuDNN with its frontend, PyTorch, and the libraries that the tests use.
+The step 'chainerx' builds that plugin in a temporary folder, with a C++ compiler and this
+interpreter's nanobind and scikit-build-core.
 """
 
 from __future__ import annotations
@@ -19,11 +21,20 @@ PROJECTS = ("core", "plugins/native", "plugins/cuda", "compat")
 WORKERS = min(os.cpu_count() or 1, 12)  # most of their time goes to CuPy's compiler
 TESTS = ("tests", "--ignore=tests/test_packaging.py", "plugins/cuda/tests/test_on_gpu.py")
 PRECONDITION = "import kusari, kusari_cuda.dnn as d; kusari.get_device('@cupy'); d.library.load()"
+PYTEST = ("-m", "pytest", "-q", f"-n{WORKERS}")
+BUILD = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target={site}")
+#: The commands of each step. The first that fails ends it.
 STEPS = {
-    "doctor": ["-m", "kusari", "doctor"],
-    "tests": ["-m", "pytest", "-q", f"-n{WORKERS}", "-k", "cupy or on_gpu or cuda_gpu", *TESTS],
-    "demo": ["examples/train_cnn.py", "--device", "@cupy:0"],
-    "benchmarks": ["-m", "benchmarks.gpu"],
+    "doctor": [["-m", "kusari", "doctor"]],
+    "tests": [[*PYTEST, "-k", "cupy or on_gpu or cuda_gpu", *TESTS]],
+    "demo": [["examples/train_cnn.py", "--device", "@cupy:0"]],
+    "benchmarks": [["-m", "benchmarks.gpu"]],
+    "chainerx": [
+        [*BUILD, "./plugins/chainerx"],
+        ["-m", "kusari", "check", "cuda:0"],
+        [*PYTEST, "-k", "cuda:0", *TESTS],
+        ["examples/train_cnn.py", "--device", "cuda:0"],
+    ],
 }
 
 
@@ -60,7 +71,7 @@ def main() -> int:
             return 1  # or the tests would be skipped, or pass without cuDNN
         for name in steps:
             start = time.monotonic()
-            if run(*STEPS[name]):
+            if any(run(*(word.format(site=site) for word in each)) for each in STEPS[name]):
                 failed.append(name)
             print(f"gpu-check: {name} took {time.monotonic() - start:.0f} s", flush=True)
     print(f"gpu-check: failed: {', '.join(failed)}" if failed else "gpu-check: passed")

@@ -1,0 +1,1 @@
+"""ChainerX's routines: the ``xp`` of its devices."""
