@@ -44,8 +44,54 @@ def passed_on(result):
     return result is NotImplemented or isinstance(result, Declined)
 
 
+def rehearsed(name, *args, mode="auto"):
+    """A kernel's result as a plan's executor gets it, and how many arguments it wrote over."""
+    from kusari_ideep.extension import compiled
+
+    return compiled.rehearse(own_kernels(mode)[name], args)
+
+
 def values(*shape):
     return numpy.random.uniform(-2, 2, shape).astype(numpy.float32)
+
+
+LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 64, 70, 130])
+FEW = st.integers(1, 3)
+
+
+@st.composite
+def shapes(draw, least=0, most=4):
+    shape = draw(st.lists(LENGTHS | FEW, min_size=least, max_size=most))
+    if shape and draw(st.integers(0, 9)) == 0:
+        shape[draw(st.integers(0, len(shape) - 1))] = 4500
+    while numpy.prod(shape) > 120_000:
+        shape[shape.index(sorted(shape)[-2])] = 1
+    return tuple(shape)
+
+
+def thinned(draw, shape):
+    """A shape that broadcasts to ``shape``."""
+    kept = shape[draw(st.integers(0, len(shape))) :]
+    return tuple(draw(st.sampled_from([length, 1])) for length in kept)
+
+
+@st.composite
+def windows(draw):
+    """A window, and a size of image that it fits."""
+    axes = draw(st.sampled_from([1, 2, 2, 2, 3]))
+
+    def field(entries):
+        return draw(st.tuples(*[entries] * axes) | entries.map(lambda each: (each,) * axes))
+
+    pads, steps = st.sampled_from([0, 0, 1, 1, 2, 4]), st.sampled_from([1, 1, 2, 3])
+    before = field(pads)
+    after = before if draw(st.booleans()) else field(pads)
+    window = extend.Window(
+        field(st.integers(1, 5 - axes // 2)), field(steps), before, after, field(steps)
+    )
+    size = field(st.integers(1, (70, 19, 6)[axes - 1]))
+    hypothesis.assume(min(window.output_size(size)) > 0)
+    return window, size
 
 
 @st.composite

@@ -19,6 +19,11 @@ void set_thread_count(int count);
 // Have each fork stop the workers first: a child would wait for them forever.
 void guard_forks();
 
+// How many threads parallel_for may use on so many items.
+inline int team_for(Index count, Index cost) {
+    return double(count) * double(cost) < kParallelWork ? 1 : thread_count();
+}
+
 using Task = void (*)(const void* body, Index begin, Index end, int thread);
 void run_team(Index count, Task task, const void* body);
 
@@ -43,7 +48,7 @@ void parallel_each(Index count, Index cost, const Body& body) {
 // The sums of what body(begin, end, totals) adds to `width` totals, in a fixed order.
 template <class Body>
 std::vector<double> parallel_totals(Index count, Index cost, Index width, const Body& body) {
-    const int team = double(count) * double(cost) < kParallelWork ? 1 : thread_count();
+    const int team = team_for(count, cost);
     const Index spacing = width + 16;  // no two threads write to one cache line
     std::vector<double> totals(team * spacing);
     parallel_for(count, cost, [&](Index begin, Index end, int thread) {

@@ -2,34 +2,25 @@
 
 import numpy
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
-from ideep_support import agrees, arrays, own_kernels, seeded
+from ideep_support import (
+    FEW,
+    LENGTHS,
+    agrees,
+    arrays,
+    own_kernels,
+    seeded,
+    shapes,
+    thinned,
+    windows,
+)
 
 from kusari.extend import Window
 
-LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 15, 16, 17, 33, 64, 70, 130])
-FEW = st.integers(1, 3)
-
-
-@st.composite
-def shapes(draw, least=0, most=4):
-    shape = draw(st.lists(LENGTHS | FEW, min_size=least, max_size=most))
-    if shape and draw(st.integers(0, 9)) == 0:
-        shape[draw(st.integers(0, len(shape) - 1))] = 4500
-    while numpy.prod(shape) > 120_000:
-        shape[shape.index(sorted(shape)[-2])] = 1
-    return tuple(shape)
-
-
-def thinned(draw, shape):
-    """A shape that broadcasts to ``shape``."""
-    kept = shape[draw(st.integers(0, len(shape))) :]
-    return tuple(draw(st.sampled_from([length, 1])) for length in kept)
-
 
 @seeded(60)
-@given(st.data(), shapes(), st.sampled_from(["add", "sub", "mul", "div"]))
+@given(st.data(), shapes(), st.sampled_from(["add", "sub", "mul", "div", "maximum", "minimum"]))
 def test_arithmetic(data, shape, name):
     draw = data.draw
     a, b = draw(arrays(*shape)), draw(arrays(*shape) | arrays(*thinned(draw, shape)))
@@ -98,23 +89,6 @@ def test_linear(data, rows, inputs, outputs):
     x, W = draw(arrays(rows, inputs)), draw(arrays(outputs, inputs))
     agrees("linear", x, W, draw(st.none() | arrays(outputs)))
     agrees("linear_grad", x, W, draw(arrays(rows, outputs)), draw(st.tuples(*[st.booleans()] * 3)))
-
-
-@st.composite
-def windows(draw):
-    """A window, and a size of image that it fits."""
-    axes = draw(st.sampled_from([1, 2, 2, 2, 3]))
-
-    def field(entries):
-        return draw(st.tuples(*[entries] * axes) | entries.map(lambda each: (each,) * axes))
-
-    pads, steps = st.sampled_from([0, 0, 1, 1, 2, 4]), st.sampled_from([1, 1, 2, 3])
-    before = field(pads)
-    after = before if draw(st.booleans()) else field(pads)
-    window = Window(field(st.integers(1, 5 - axes // 2)), field(steps), before, after, field(steps))
-    size = field(st.integers(1, (70, 19, 6)[axes - 1]))
-    assume(min(window.output_size(size)) > 0)
-    return window, size
 
 
 CHANNELS = st.sampled_from([1, 2, 3, 8, 16, 17, 32, 40])
@@ -248,10 +222,15 @@ def test_dropout(data, shape, ratio):
 
 
 @seeded(30)
-@given(st.data(), st.permutations([130, 17, 16]), st.lists(LENGTHS, max_size=3), FEW)
+@given(
+    st.data(),
+    st.permutations([130, 17, 16]) | st.just([2, 1, 3]),
+    st.lists(LENGTHS, max_size=3),
+    FEW,
+)
 def test_concat(data, shape, lengths, axis):
     xs = [data.draw(arrays(*shape[: axis - 1], n, *shape[axis:])) for n in [*lengths, 130]]
-    agrees("concat", xs, axis - 1, optional=True)
+    agrees("concat", xs, axis - 1)
     full = own_kernels()["full"](tuple(shape), axis, numpy.dtype("f"))
     numpy.testing.assert_array_equal(full, numpy.full(shape, axis, "f"), strict=True)
 

@@ -114,6 +114,8 @@ const SharedRegistration registration{
     {"sub", 2, binary<&Loops::sub>, kUnscreened},
     {"mul", 2, binary<&Loops::mul>, kUnscreened},
     {"div", 2, binary<&Loops::div>, kUnscreened},
+    {"maximum", 2, binary<&Loops::maximum>, kUnscreened},
+    {"minimum", 2, binary<&Loops::minimum>, kUnscreened},
     {"tanh_grad", 2, binary<&Loops::tanh_grad>, kUnscreened},
     {"assign", 2, update<false>, kUnscreened},
     {"accumulate", 2, update<true>, kUnscreened},

@@ -1,5 +1,4 @@
-// Large copies, which gain from the pool and the threads. Where it can be called, NumPy
-// does the small ones as well.
+// Arrays made by copying.
 #include "call.hpp"
 
 namespace kusari {
@@ -36,7 +35,7 @@ Value concat(const Call& call) {
         if (__builtin_add_overflow(shape[axis], x.shape[axis], &shape[axis])) return hand_over();
         xs.push_back(std::move(x));
     }
-    if (xs.empty() || (shape.product() < kParallelWork && holds_gil())) return hand_over();
+    if (xs.empty()) return hand_over();
     const Dims order = xs[0].order();
     const Tensor y = empty(shape, order);
     const Index row = shape[axis] * y.strides[axis], rows = y.size / row, count = xs.size();

@@ -1,4 +1,4 @@
-#include "call.hpp"
+#include "epilogue.hpp"
 #include "product.hpp"
 
 namespace kusari {
@@ -13,6 +13,14 @@ Value linear(const Call& call) {
     expect(x.ndim() == 2 && W.ndim() == 2, "x (N, I) and W (O, I)");
     const Tensor b = call.optional_vector(2, W.shape[0]);
     return multiply(x, transposed(W), b.data, call.always).owner;
+}
+
+Value linear_epilogue(const Call& call) {
+    const Array &x = float32_of(call[0]), &W = float32_of(call[1]);
+    const Epilogue epilogue(call, 3, {x.shape[0], W.shape[0]});
+    const Tensor y(linear(call));
+    epilogue.apply(y);
+    return y.owner;
 }
 
 Tensor column_sums(const Tensor& matrix) {
@@ -43,6 +51,7 @@ Value linear_grad(const Call& call) {
 const SharedRegistration registration{
     {"matmul", 2, matmul},
     {"linear", 3, linear},
+    {"linear_epilogue", 6, linear_epilogue},
     {"linear_grad", 4, linear_grad},
 };
 

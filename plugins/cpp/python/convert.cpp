@@ -4,7 +4,19 @@
 namespace kusari {
 namespace {
 
-constexpr int kDeepest = 8;  // a list may hold itself
+constexpr int kDeepest = 8;
+
+// The sequences around an object. One that is too deep, or within itself, is opaque.
+struct Nesting {
+    PyObject* object;
+    const Nesting* outer;
+};
+
+bool may_enter(PyObject* object, const Nesting* around) {
+    int depth = 0;
+    for (; around && around->object != object; around = around->outer) ++depth;
+    return !around && depth < kDeepest;
+}
 
 void release_opaque(Object* self) {
     void* const object = static_cast<Opaque*>(self)->object;
@@ -66,16 +78,17 @@ Value from_dict(PyObject* dict) {
     return value;
 }
 
-Value convert(PyObject* object, const ArrayType& arrays, int depth);
+Value convert(PyObject* object, const ArrayType& arrays, const Nesting* around);
 
-Value from_sequence(PyObject* object, const ArrayType& arrays, int depth) {
+Value from_sequence(PyObject* object, const ArrayType& arrays, const Nesting* around) {
     const Kind kind = PyTuple_Check(object) ? Kind::kTuple : Kind::kList;
     const Index size = PySequence_Fast_GET_SIZE(object);
+    const Nesting inside{object, around};
     Value value = Value::sequence(kind, size);
     // Copying an array can let another thread shorten the list.
     for (Index i = 0; i < size && i < PySequence_Fast_GET_SIZE(object); ++i) {
         const Ref item = Ref::borrow(PySequence_Fast_GET_ITEM(object, i));
-        value.item(i) = convert(item.get(), arrays, depth + 1);
+        value.item(i) = convert(item.get(), arrays, &inside);
     }
     if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) {
         const_cast<Sequence&>(value.items()).origin = opaque(object);
@@ -83,7 +96,7 @@ Value from_sequence(PyObject* object, const ArrayType& arrays, int depth) {
     return value;
 }
 
-Value convert(PyObject* object, const ArrayType& arrays, int depth) {
+Value convert(PyObject* object, const ArrayType& arrays, const Nesting* around) {
     if (object == Py_None) return {};
     if (PyFloat_CheckExact(object)) return Value::real(PyFloat_AS_DOUBLE(object));
     if (PyBool_Check(object)) return Value::boolean(object == Py_True);
@@ -93,7 +106,7 @@ Value convert(PyObject* object, const ArrayType& arrays, int depth) {
         return opaque_number(object, number);
     }
     if (PyTuple_Check(object) || PyList_Check(object)) {
-        return depth < kDeepest ? from_sequence(object, arrays, depth) : opaque(object);
+        return may_enter(object, around) ? from_sequence(object, arrays, around) : opaque(object);
     }
     if (Value array = arrays.unwrap(object); !array.is_none()) return array;
     if (PyUnicode_CheckExact(object) && PyUnicode_IS_ASCII(object)) {
@@ -104,12 +117,13 @@ Value convert(PyObject* object, const ArrayType& arrays, int depth) {
         const auto dtype = dtype_of(reinterpret_cast<PyArray_Descr*>(object));
         return dtype ? Value::dtype(*dtype) : opaque(object);
     }
-    if (PySlice_Check(object) && depth < kDeepest) {
+    if (PySlice_Check(object) && may_enter(object, around)) {
         const auto* const slice = reinterpret_cast<PySliceObject*>(object);
+        const Nesting inside{object, around};
         Value value = Value::sequence(Kind::kSlice, 3);
         Index i = 0;
         for (PyObject* part : {slice->start, slice->stop, slice->step}) {
-            value.item(i++) = convert(part, arrays, depth + 1);
+            value.item(i++) = convert(part, arrays, &inside);
         }
         return value;
     }
@@ -153,7 +167,9 @@ Value opaque(PyObject* object) {
     return Value::steal(Kind::kOpaque, made);
 }
 
-Value to_value(PyObject* object, const ArrayType& arrays) { return convert(object, arrays, 0); }
+Value to_value(PyObject* object, const ArrayType& arrays) {
+    return convert(object, arrays, nullptr);
+}
 
 Ref to_python(Value value, const ArrayType& arrays) {
     switch (value.kind()) {

@@ -6,7 +6,7 @@
 
 namespace kusari {
 
-// y[i] = f(a[i], b[i], parameter). A loop of one operand ignores b; y may be a itself.
+// y[i] = f(a[i], b[i], parameter). A loop of one operand ignores b; y may be a or b.
 using MapLoop = void (*)(Index n, const float* a, const float* b, float* y, float parameter);
 
 // The part of a pooling window that lies inside a channels-last image.
@@ -60,7 +60,7 @@ struct WinogradLoops {
 struct Loops {
     const char* name;
 
-    MapLoop copy, neg, add, sub, mul, div;
+    MapLoop copy, neg, add, sub, mul, div, maximum, minimum;
     MapLoop relu, relu_grad, leaky_relu, leaky_relu_grad, elu, elu_grad, tanh, tanh_grad;
     MapLoop sigmoid, sigmoid_grad, silu, silu_grad, gelu, gelu_grad, gelu_tanh, gelu_tanh_grad;
 
@@ -80,6 +80,7 @@ struct Loops {
     void (*column_moments)(Index rows, Index n, const float* x, double* totals);
     void (*column_dots)(Index rows, Index n, const float* x, const float* mean, const float* g,
                         double* totals);
+    MapLoop norm_scale;  // of gamma and the variance, with eps as the parameter
     // y = (x - mean) * scale + shift
     void (*normalize)(Index rows, Index n, const float* x, const Columns&, float* y);
     // gx = (g - shift - (x - mean) * slope) * scale

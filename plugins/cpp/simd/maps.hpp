@@ -50,6 +50,9 @@ void fill_maps(Loops& table) {
     BINARY(sub, a, b, a - b);
     BINARY(mul, a, b, a * b);
     BINARY(div, a, b, a / b);
+    BINARY(maximum, a, b, a == a ? larger(a, b) : a);
+    BINARY(minimum, a, b, a == a ? smaller(a, b) : a);
+    BINARY(norm_scale, gamma, variance, gamma * (1.f / square_root(variance + p)));
 
     UNARY(relu, larger(Vec{}, x));
     BINARY(relu_grad, y, g, y > 0.f ? g : Vec{});

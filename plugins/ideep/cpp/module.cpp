@@ -15,6 +15,46 @@ static auto in_nanobind(const Body& body) {
     }
 }
 
+// Replace the dense float32 arrays by copies from the pool, and note where those lie.
+static void move_to_pool(Value& value, std::vector<const void*>& places) {
+    if (value.is_sequence()) {
+        for (Index i = 0; i < value.items().size(); ++i) move_to_pool(value.item(i), places);
+    } else if (const Tensor x = plain_array(value); x && x.is_dense(x.order())) {
+        value = copy_of(x, x.order());
+        places.push_back(value.as_array().data);
+    }
+}
+
+// For tests: call a kernel as a plan's executor does, without the GIL and on arguments that die.
+// Gives the result, and how many of its arrays were written over arguments.
+static nb::tuple rehearse(nb::handle function, nb::tuple args) {
+    const Bound* const bound = bound_kernel(function.ptr());
+    if (!bound || std::size_t(bound->kernel->arity) != args.size()) {
+        throw nb::type_error("expected a compiled kernel and its arguments");
+    }
+    Value given = in_nanobind([&] { return to_value(args.ptr()); });
+    try {
+        std::vector<const void*> places;
+        Value result;
+        {
+            const WithoutGil released(!bound->kernel->needs_gil);
+            move_to_pool(given, places);
+            result = (*bound)(given.items().begin(), /*consumes=*/true);
+            given = none();
+        }
+        const auto reuses = [&](const Value& y) {
+            return y.is_array() && std::count(places.begin(), places.end(), y.as_array().data);
+        };
+        const Index reused = result.is_sequence() ? std::count_if(result.items().begin(),
+                                                                  result.items().end(), reuses)
+                                                  : reuses(result);
+        return nb::make_tuple(nb::steal(to_python(std::move(result)).release()), reused);
+    } catch (...) {
+        raise_current(bound->kernel->name, nullptr, 0);
+        throw nb::python_error();
+    }
+}
+
 NB_MODULE(_kernels, module) {
     in_nanobind(initialize);
     use_onednn();
@@ -28,6 +68,7 @@ NB_MODULE(_kernels, module) {
             return bind(shared_kernels()) | bind(own_kernels());
         });
     });
+    module.def("rehearse", rehearse);
     module.def("onednn_version", [] {
         const dnnl_version_t& version = *dnnl_version();
         return nb::make_tuple(version.major, version.minor, version.patch);

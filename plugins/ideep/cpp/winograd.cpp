@@ -59,6 +59,16 @@ public:
         return places;
     }
 
+    // For the tiles of an output.
+    void finish(Index tile, const Epilogue& epilogue) const {
+        const Index height = image.shape[2], width = image.shape[3];
+        const Index band = tile / across_, top = band % down_ * 4, x = tile % across_ * 4;
+        for (Index y = top; y < std::min(top + 4, height); ++y) {
+            epilogue.apply(image.data, (band / down_ * height + y) * width + x,
+                           std::min<Index>(4, width - x));
+        }
+    }
+
     const Tensor image;
     const Index channels, count;
 
@@ -136,7 +146,7 @@ Index block_size(Index inputs, Index outputs, Index least) {
 }
 
 Tensor correlate(const Tensor& x, const Tensor& U, const float* bias, const Dims& shape, Index top,
-                 Index left) {
+                 Index left, const Epilogue* epilogue = nullptr) {
     const Tiles in(x, shape, top, left), out(empty_image(shape), shape);
     const Index C = in.channels, K = out.channels;
     const bool share = C * K >= 128 * 128 || in.count < 12 * thread_count();
@@ -154,6 +164,7 @@ Tensor correlate(const Tensor& x, const Tensor& U, const float* bias, const Dims
         each(count, kTransformCost * K, [&](Index i, Own own) {
             simd.winograd.output(K, M.at(i * K).data(),
                                  out.pixels<4>(first + i, own.discarded).data(), bias);
+            if (epilogue) out.finish(first + i, *epilogue);
         });
     });
     return out.image;
@@ -196,9 +207,9 @@ Tensor transformed(const Tensor& W, bool backward) {
     return U;
 }
 
-Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window& w,
-                Index filters) {
-    return correlate(x, U, bias, w.output(filters), w.before[0], w.before[1]);
+Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window& w, Index filters,
+                const Epilogue* epilogue) {
+    return correlate(x, U, bias, w.output(filters), w.before[0], w.before[1], epilogue);
 }
 
 Tensor grad_input(const Tensor& gy, const Tensor& U, const Window& w) {

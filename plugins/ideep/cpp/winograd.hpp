@@ -2,6 +2,7 @@
 // 4x4 tile of the output comes from 36 independent products over the channels.
 #pragma once
 
+#include "epilogue.hpp"
 #include "window.hpp"
 
 namespace kusari::winograd {
@@ -14,7 +15,9 @@ Tensor transformed(const Tensor& W, bool backward);
 // The shape of that.
 Dims transformed_shape(const Tensor& W);
 
-Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window&, Index filters);
+// `epilogue` may be null.
+Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window&, Index filters,
+                const Epilogue* epilogue);
 Tensor grad_input(const Tensor& gy, const Tensor& U, const Window&);
 Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window&);
 

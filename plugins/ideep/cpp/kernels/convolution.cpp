@@ -147,16 +147,20 @@ Tensor merged_filters(const Tensor& given, Index groups, Index merged) {
     return wide;
 }
 
-Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo) {
+// With `finishes`, an epilogue follows the memo in the call.
+Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo, bool finishes = false) {
     const Tensor x = call.input(0);
     Convolution plan = with_filters({call[3], x.shape}, W, groups);
     const Tensor b = call.optional_vector(2, W.shape[0]);
     if (plan.is_empty()) return hand_over();
     if (const Index merged = groups_to_merge(W, groups); merged > 1 && !call.always) {
-        return convolve(call, merged_filters(W, groups, merged), groups / merged, memo);
+        return convolve(call, merged_filters(W, groups, merged), groups / merged, memo, finishes);
     }
+    std::optional<Epilogue> epilogue;
+    if (finishes) epilogue.emplace(call, 6, plan.output);
     if (plan.prefers_winograd(call)) {
-        return winograd::convolve(x, winograd_filters(W, memo), b.data, plan.window, W.shape[0])
+        return winograd::convolve(x, winograd_filters(W, memo), b.data, plan.window, W.shape[0],
+                                  epilogue ? &*epilogue : nullptr)
             .owner;
     }
     const auto forward =
@@ -172,6 +176,7 @@ Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo) {
                   {DNNL_ARG_WEIGHTS, packed->value.values.data()},
                   {DNNL_ARG_BIAS, b.data},
                   {DNNL_ARG_DST, y.data}});
+    if (epilogue) epilogue->apply(y);
     return y.owner;
 }
 
@@ -179,9 +184,18 @@ Value convolution(const Call& call) {
     return convolve(call, call.input(1), call.integer(4), nullptr);
 }
 
+Memo* memo_of(const Value& value) {
+    if (value.kind() != Kind::kMemo) throw Invalid{Error::kType, "a dict as the memo"};
+    return &value.as_memo();
+}
+
 Value fixed_convolution(const Call& call) {
-    if (call[5].kind() != Kind::kMemo) throw Invalid{Error::kType, "a dict as the memo"};
-    return convolve(call, call.input(1), call.integer(4), &call[5].as_memo());
+    return convolve(call, call.input(1), call.integer(4), memo_of(call[5]));
+}
+
+Value convolution_epilogue(const Call& call) {
+    Memo* const memo = call[5].is_none() ? nullptr : memo_of(call[5]);
+    return convolve(call, call.input(1), call.integer(4), memo, true);
 }
 
 Value convolution_grad_input(const Call& call) {
@@ -232,6 +246,7 @@ Value convolution_grad_weight(const Call& call) {
 const Registration registration{
     {"convolution", 5, convolution},
     {"fixed_convolution", 6, fixed_convolution},
+    {"convolution_epilogue", 9, convolution_epilogue},
     {"convolution_grad_input", 5, convolution_grad_input},
     {"convolution_grad_weight", 4, convolution_grad_weight},
 };
