@@ -3,6 +3,7 @@ import inspect
 import operator
 import pickle
 import pkgutil
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -88,7 +89,8 @@ def test_a_pickle_may_name_chainers_paths():
     assert pickle.loads(b"cchainer.links.connection.linear\nLinear\n.") is kusari.links.Linear
 
 
-def test_without_any_optional_plugin(tmp_path):
+def test_without_any_optional_plugin(tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "chainerx", raising=False)  # which may be the plugin's
     sandbox = Sandbox(tmp_path)
     sandbox.link("chainer", "chainerx")
     sandbox.write("cupy.py", "raise SystemExit('CuPy was imported')")

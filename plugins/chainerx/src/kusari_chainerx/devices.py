@@ -64,6 +64,16 @@ class ChainerxDevice(Device):
         """The module of ChainerX's routines."""
         return _api()
 
+    @property
+    def context(self) -> Any:
+        """ChainerX's one context."""
+        return _api().get_default_context()
+
+    @property
+    def device(self) -> ChainerxDevice:
+        """Itself: Chainer's device and the ``chainerx.Device`` in it are one object here."""
+        return self
+
     def wrap(self, array: Array) -> ndarray:
         below = self.fallback_device
         if not below.is_array_supported(array):
@@ -156,6 +166,12 @@ class _Backend(Backend):
 
     def _make(self, index: int) -> ChainerxDevice:
         raise NotImplementedError
+
+    context = ChainerxDevice.context
+
+    def get_device_count(self) -> int:
+        """How many devices it lists."""
+        return len(self.devices())
 
     def get_device(self, index: int | None) -> Any:
         if index is None:

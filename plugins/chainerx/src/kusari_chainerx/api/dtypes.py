@@ -1,0 +1,78 @@
+"""ChainerX's promotion: the kind comes first, so no integer or number widens a float."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy
+
+from kusari_chainerx.api.errors import DtypeError
+
+Dtype = numpy.dtype[Any]
+
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(numpy.dtype, ("bool", "i4", "i8", "f4", "f8"))
+RANKS = {"b": 0, "u": 1, "i": 1, "f": 2}
+NUMBERS = (bool, int, float, numpy.bool_, numpy.integer, numpy.floating)
+
+
+def as_dtype(operation: str, spec: Any, default: Dtype = FLOAT32) -> Dtype:
+    """The dtype that ``spec`` names, which arrays must be able to have."""
+    dtype: Dtype = default if spec is None else numpy.dtype(spec)
+    if dtype.kind not in RANKS or dtype.itemsize > 8:
+        raise DtypeError(f"{operation}: expected booleans, integers or floats, got {dtype}")
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def dtype_of_number(number: Any) -> Dtype:
+    """What a number counts as: bool, float32, or int32 if that holds it."""
+    if isinstance(number, (bool, numpy.bool_)):
+        return BOOL
+    if isinstance(number, (int, numpy.integer)):
+        return INT32 if -(2**31) <= number < 2**31 else INT64
+    return FLOAT32
+
+
+@functools.cache
+def promote(first: Dtype, second: Dtype) -> Dtype:
+    """The dtype in which two arrays meet."""
+    if RANKS[first.kind] == RANKS[second.kind]:
+        return numpy.promote_types(first, second)
+    return max(first, second, key=lambda dtype: RANKS[dtype.kind])
+
+
+def common_dtype(*operands: Any) -> Dtype:
+    """The dtype in which arrays and numbers meet. A number counts only if its kind is higher."""
+    arrays = numbers = None
+    for each in operands:
+        if isinstance(each, NUMBERS):
+            dtype = dtype_of_number(each)
+            numbers = dtype if numbers is None else promote(numbers, dtype)
+        else:
+            dtype = each.dtype
+            arrays = dtype if arrays is None or arrays is dtype else promote(arrays, dtype)
+    if arrays is None:
+        return BOOL if numbers is None else numbers
+    return numbers if numbers is not None and RANKS[numbers.kind] > RANKS[arrays.kind] else arrays
+
+
+def floating(dtype: Dtype) -> Dtype:
+    """The dtype of a real function's result."""
+    return dtype if dtype.kind == "f" else FLOAT32
+
+
+def holds(dtype: Dtype, number: Any) -> bool:
+    """False if ``dtype`` is an integer type whose range ``number`` is outside."""
+    if dtype.kind not in "iu":
+        return True
+    span = 1 << 8 * dtype.itemsize
+    return bool(0 <= number < span if dtype.kind == "u" else -span <= 2 * int(number) < span)
+
+
+def as_number(operation: str, number: Any, dtype: Dtype) -> Any:
+    """The Python number that a kernel takes beside arrays of ``dtype``."""
+    if dtype.kind in "fb":
+        return float(number) if dtype.kind == "f" else bool(number)
+    if not holds(dtype, int(number)):
+        raise OverflowError(f"{operation}: {dtype} does not hold the number {number}")
+    return int(number)
