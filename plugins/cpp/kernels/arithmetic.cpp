@@ -15,16 +15,16 @@ Value unary(const Call& call) {
     return y.owner;
 }
 
+const Geometry& geometry_of(const Value& operand) {
+    static const Geometry number{{}, {}, 1};
+    if (operand.is_array()) return operand.as_array();
+    return number;
+}
+
 Value broadcasting(const Call& call, MapLoop loop) {
-    static const Geometry scalar{{}, {}, 1};
-    const Geometry* given[2];
-    for (int i = 0; i < 2; ++i) {
-        if (!is_plain(call[i]) && !is_weak(call[i])) return hand_over();
-        given[i] = call[i].is_array() ? &call[i].as_array() : &scalar;
-    }
-    const Geometry &a = *given[0], &b = *given[1];
+    const Geometry &a = geometry_of(call[0]), &b = geometry_of(call[1]);
     Dims shape;
-    if ((&a == &scalar && &b == &scalar) || !broadcast(a.shape, b.shape, shape)) return hand_over();
+    if (!broadcast(a.shape, b.shape, shape)) return hand_over();
     const auto leads = [&](const Geometry& x) { return x.shape == shape && !x.repeats(); };
     const Dims order = leads(a) ? a.order() : leads(b) ? b.order() : c_order(shape.size());
     const Tensor y = result_for(call, 2, shape, order);
@@ -34,12 +34,34 @@ Value broadcasting(const Call& call, MapLoop loop) {
     return y.owner;
 }
 
+// The short way for a small C-contiguous array and a number at `position`. None for other arrays.
+Value with_number(const Call& call, int position, MapLoop loop) {
+    constexpr Index kMost = 1024;
+    const Array& x = call[1 - position].as_array();
+    if (x.size > kMost || !x.is_contiguous()) return {};
+    alignas(64) float numbers[kMost];
+    const float number = call[position].as_real(), *operands[2];
+    loops().gather(1, x.size, {&number, 0, 0}, numbers, 0);
+    operands[position] = numbers;
+    operands[1 - position] = x.elements<float>();
+    Value y = call.spares(1 - position) ? call[1 - position] : new_array(DType::kFloat32, x.shape);
+    loop(x.size, operands[0], operands[1], y.as_array().elements<float>(), 0);
+    return y;
+}
+
+Value combine(const Call& call, MapLoop loop) {
+    const bool first = is_plain(call[0]), second = is_plain(call[1]);
+    if (!(first || second) || !(first || is_weak(call[0])) || !(second || is_weak(call[1]))) {
+        return hand_over();
+    }
+    Value y = first && second ? map_if_contiguous<2>(call, loop, kCheap, 0)
+                              : with_number(call, first ? 1 : 0, loop);
+    return y.is_none() ? broadcasting(call, loop) : std::move(y);
+}
+
 template <MapLoop Loops::* Loop>
 Value binary(const Call& call) {
-    if (is_plain(call[0]) && is_plain(call[1])) {
-        if (Value y = map_if_contiguous<2>(call, loops().*Loop, kCheap, 0); !y.is_none()) return y;
-    }
-    return broadcasting(call, loops().*Loop);
+    return combine(call, loops().*Loop);
 }
 
 template <bool Adds>
