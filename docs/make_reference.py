@@ -19,7 +19,7 @@ MODULES = """
     kusari.links.model.vision.resnet kusari.links.model.vision.vgg kusari.link_hooks
     kusari.function_hooks kusari.initializers kusari.distributions kusari.optimizers
     kusari.optimizer_hooks kusari.optimizer kusari.dataset kusari.datasets kusari.iterators
-    kusari.session
+    kusari.compiling kusari.session
     kusari.serializers kusari.training kusari.training.updaters kusari.training.extensions
     kusari.training.triggers kusari.backend kusari.computational_graph kusari.errors
     kusari.gradient_check kusari.testing kusari.utils kusari.utils.argument kusari.utils.conv

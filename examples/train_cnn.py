@@ -57,6 +57,7 @@ def describe_backend(device: kusari.backend.Device) -> str:
 def main(argv: list[str] | None = None) -> None:
     parser = common.make_parser(__doc__)
     image_data.add_options(parser)
+    parser.add_argument("--compile", action="store_true", help="replay steps with kusari.compile")
     args = parser.parse_args(argv)
     with common.setting_up(parser, args) as device:
         train, test = image_data.load(args.dataset, args.quick, args.data)
@@ -66,7 +67,8 @@ def main(argv: list[str] | None = None) -> None:
 
     model = L.Classifier(CNN())
     optimizer = kusari.optimizers.Adam(alpha=0.003).setup(model)
-    updater = StandardUpdater(SerialIterator(train, batch_size), optimizer, device=device)
+    batches = SerialIterator(train, batch_size)
+    updater = StandardUpdater(batches, optimizer, device=device, compile=args.compile)
     trainer = Trainer(updater, (epochs, "epoch"), args.out / f"cnn-{args.dataset}")
     test_batches = SerialIterator(test, 500, repeat=False, shuffle=False)
     trainer.extend(extensions.Evaluator(test_batches, model, device=device), name="test")

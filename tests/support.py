@@ -1,9 +1,14 @@
 """The one check that most function tests are: value, gradient and second gradient."""
 
+import contextlib
+import warnings
+
 import numpy
 
 import kusari
 from kusari.backend import to_host
+from kusari.compiling import EagerWarning
+from kusari.errors import InvalidType
 
 FLOATS = (numpy.float16, numpy.float32, numpy.float64)
 #: Relative to the largest magnitude in the expected array, or to 1 if that is smaller.
@@ -80,7 +85,8 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
 
     Floating-point ``arrays`` become Variables; others are passed as arrays. In float64, each
     input's gradient is checked against a central difference along a random direction, and with
-    ``order=2`` so are the second gradients. Narrower dtypes must agree with float64.
+    ``order=2`` so are the second gradients. Narrower dtypes must agree with float64,
+    and so must a replay by ``kusari.compile``.
     """
     arrays = [numpy.asarray(array) for array in arrays]
     expected = [numpy.asarray(y) for y in _as_tuple(reference(*arrays))]
@@ -99,8 +105,33 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
                 for x, actual, value in zip(run.xs, gradients, exact, strict=True):
                     assert actual.dtype == x.dtype or not actual.any()
                     assert_close(actual, value, TOLERANCE[x.dtype.name], "gradient")
+    if numpy.float32 in dtypes:
+        _check_replay(backend, function, arrays, expected, gys, exact)
     if order:
         _check_differences(backend, function, arrays, gys, exact, order)
+
+
+def _check_replay(backend, function, arrays, expected, gys, gxs):
+    """Record the function and its gradient on other values, and replay both on the given ones."""
+    compiled = kusari.compile(function)
+    others = [
+        a * 0.75 if a.dtype.kind == "f" else numpy.flip(a, 0) if a.ndim else a for a in arrays
+    ]
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.suppress(AssertionError, ValueError, InvalidType),
+    ):
+        for _ in range(2):
+            run = _Run(backend, compiled, list(map(numpy.asarray, others)), numpy.float32)
+        if gxs is not None:
+            run.gradients(gys)
+    with warnings.catch_warnings(action="ignore", category=EagerWarning):
+        run = _Run(backend, compiled, arrays, numpy.float32)
+    for y, value in zip(run.outputs, expected, strict=True):
+        assert_close(y, value, what="compiled value")
+    if gxs is not None:
+        for actual, value in zip(_values(run.gradients(gys), run.xs), gxs, strict=True):
+            assert_close(actual, value, TOLERANCE["float32"], "compiled gradient")
 
 
 def _check_differences(backend, function, arrays, gys, gxs, order):

@@ -1,8 +1,12 @@
-"""The steps in Chainer's API. Where Kusari is not installed, they run on the real Chainer."""
+"""The steps in Chainer's API. Where Kusari is not installed, they run on the real Chainer.
+
+Each is a ``partial`` of a function and its batch, so that the function can be compiled.
+"""
 
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, Callable
 
 import numpy
@@ -32,24 +36,24 @@ def send(device: Any, *arrays: Any) -> Any:
     return framework.get_device(device).send(arrays)
 
 
-def training(model: Any, optimizer: Any, loss_of: Step) -> Step:
+def training(model: Any, optimizer: Any, loss_of: Callable[..., Any], *batch: Any) -> Step:
     optimizer.setup(model)
 
-    def step() -> Any:
+    def step(*batch: Any) -> Any:
         model.cleargrads()
-        loss = loss_of()
+        loss = loss_of(*batch)
         loss.backward()
         optimizer.update()
         return loss.array
 
-    return step
+    step.optimizer = optimizer
+    return partial(step, *batch)
 
 
 def classifying(model: Any, optimizer: Any, device: Any, classes: int, *shape: int) -> Step:
     x, t = send(device, data.values("x", *shape), data.labels("t", classes, shape[0]))
-    return training(
-        prepared(model, device), optimizer, lambda: F.softmax_cross_entropy(model(x), t)
-    )
+    prepared(model, device)
+    return training(model, optimizer, lambda x, t: F.softmax_cross_entropy(model(x), t), x, t)
 
 
 class Dense(framework.ChainList):
@@ -183,19 +187,19 @@ class WordModel(framework.Chain):
 
 def ops(device: Any, depth: int, width: int) -> Step:
     arrays = data.values("x", width), data.weight("weight", width), data.weight("bias", width)
-    x, w, b = map(framework.Variable, send(device, *arrays))
+    x, w, b = send(device, *arrays)
+    w, b = framework.Variable(w), framework.Variable(b)
 
-    def step() -> Any:
+    def step(h: Any) -> Any:
         w.cleargrad()
         b.cleargrad()
-        h = x.array
         for _ in range(depth):
             h = F.tanh(h * w + b)
         loss = F.sum(h)
         loss.backward()
         return loss.array, w.grad, b.grad
 
-    return step
+    return partial(step, x)
 
 
 def long_chain(device: Any, depth: int, width: int, batch: int) -> Step:
@@ -222,35 +226,35 @@ def resnet50_infer(device: Any, width: int, batch: int, side: int) -> Step:
     model = prepared(ResNet((3, 4, 6, 3), width, 1000, True), device)
     (x,) = send(device, data.values("x", batch, 3, side, side))
 
-    def step() -> Any:
+    def step(x: Any) -> Any:
         with framework.using_config("train", False), framework.no_backprop_mode():
             return model(x).array
 
-    return step
+    return partial(step, x)
 
 
 def lstm_cell(device: Any, batch: int, units: int) -> Step:
     states = [data.values(name, batch, units) for name in ("c", "gc", "gh")]
     x, c, gc, gh = send(device, data.values("x", batch, 4 * units), *states)
 
-    def step() -> Any:
+    def step(x: Any, c: Any, gc: Any, gh: Any) -> Any:
         inputs = framework.Variable(c), framework.Variable(x)
         new_c, h = F.lstm(*inputs)
         framework.backward([new_c, h], [framework.Variable(gc), framework.Variable(gh)])
         return h.array, inputs[0].grad, inputs[1].grad
 
-    return step
+    return partial(step, x, c, gc, gh)
 
 
 def _ragged(link: Any, states: int, device: Any, count: int, longest: int, units: int) -> Step:
     model = prepared(link(1, units, units, 0), device)
     xs = list(send(device, *data.sequences(count, longest, units)))
 
-    def loss() -> Any:
+    def loss(xs: Any) -> Any:
         last = model(*[None] * states, xs)[0]
         return F.mean(last * last)
 
-    return training(model, optimizers.SGD(1), loss)
+    return training(model, optimizers.SGD(1), loss, xs)
 
 
 def ragged_lstm(device: Any, count: int, longest: int, units: int) -> Step:
@@ -265,13 +269,13 @@ def word_lm(device: Any, words: int, units: int, steps: int, batch: int) -> Step
     model = prepared(WordModel(words, units), device)
     (text,) = send(device, data.labels("text", words, steps + 1, batch))
 
-    def loss() -> Any:
+    def loss(text: Any) -> Any:
         for layer in (model.first, model.second):
             if layer.h is not None:
                 layer.set_state(*(framework.Variable(each.array) for each in (layer.c, layer.h)))
         return sum(F.softmax_cross_entropy(model(text[i]), text[i + 1]) for i in range(steps))
 
-    return training(model, optimizers.SGD(0.1), loss)
+    return training(model, optimizers.SGD(0.1), loss, text)
 
 
 def gpt(
@@ -280,7 +284,9 @@ def gpt(
     model = prepared(GPT(symbols, length, width, heads, depth), device)
     text = data.labels("text", symbols, batch, length + 1)
     x, t = send(device, text[:, :-1].copy(), text[:, 1:].ravel())
-    return training(model, optimizers.Adam(1e-4), lambda: F.softmax_cross_entropy(model(x), t))
+    return training(
+        model, optimizers.Adam(1e-4), lambda x, t: F.softmax_cross_entropy(model(x), t), x, t
+    )
 
 
 def convolution(
@@ -301,7 +307,7 @@ def convolution(
     size = model(x).shape[2:]
     (gy,) = send(device, numpy.moveaxis(data.values("gy", batch, *size, filters), -1, 1))
 
-    def step() -> Any:
+    def step(x: Any, gy: Any) -> Any:
         model.cleargrads()
         source = framework.Variable(x)
         y = model(source)
@@ -309,4 +315,4 @@ def convolution(
         y.backward()
         return y.array, source.grad, model.W.grad
 
-    return step
+    return partial(step, x, gy)

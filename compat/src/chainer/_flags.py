@@ -7,6 +7,7 @@ _LEVELS = ("always", "auto", "never")
 _FLAGS = (
     *(Flag(name, "auto", _LEVELS) for name in ("use_ideep", "use_cudnn", "use_cudnn_tensor_core")),
     switch("autotune", False),
+    switch("use_static_graph", True),
     switch("cudnn_deterministic", False),
     switch("cudnn_fast_batch_normalization", False),
     Flag("cudnn_workspace_limit", 8 << 20),

@@ -63,6 +63,7 @@ if _typing.TYPE_CHECKING:
         testing,
         training,
     )
+    from kusari.compiling import compile, static_code, static_graph
     from kusari.diagnostics import print_runtime_info
     from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
     from kusari.profiler import profile
@@ -84,6 +85,7 @@ _SUBMODULES = """
     session testing training
 """
 _HOMES = {
+    "compiling": "compile static_code static_graph",
     "diagnostics": "print_runtime_info",
     "distribution": "Distribution cross_entropy kl_divergence register_kl",
     "profiler": "profile",

@@ -108,6 +108,8 @@ class _ThreadSettings(threading.local):
         self.function_hooks: dict[str, Any] = {}
         self.link_hooks: dict[str, Any] = {}
         self.kernel_observers: tuple[Any, ...] = ()
+        #: While ``compile`` records: what its kernels go through.
+        self.recorder: Any = None
 
 
 class _ThreadMode(threading.local):
@@ -152,6 +154,10 @@ class LocalConfig:
         current = self._current
         reselect = flag is not None and flag.selects_kernels
         current.mode = Mode(self, {} if reselect else current.mode.kernels)
+
+    def _snapshot(self) -> dict[str, Any]:
+        """The entries that have a value so far, as this thread sees them."""
+        return self._global._values | self._thread.overrides
 
     def show(self, file: TextIO | None = None) -> None:
         """Print every entry as this thread sees it, sorted by name."""

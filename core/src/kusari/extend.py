@@ -19,6 +19,7 @@ from kusari.devices.registry import array_kernels, device_of, get_device
 from kusari.errors import BackendUnavailable, DeviceMismatch, IndexOutOfRange, InvalidType
 from kusari.flags import Flag, switch
 from kusari.kernels import DECLARATIONS, Declaration, Kernels, KernelTable, Window, decline
+from kusari.plan import Call, Executor, Plan, Runner, Value, values_in
 from kusari.plugins.hookspecs import API_VERSION, hookimpl
 from kusari.shapes import as_int, as_ints, broadcast_shapes, normalize_axes, normalize_axis
 from kusari.types import Array, Axes, Cache, Operand, Shape
@@ -35,6 +36,12 @@ __all__ = [
     "Backend",
     "BackendUnavailable",
     "Cache",
+    "Call",
+    "Executor",
+    "Plan",
+    "Runner",
+    "Value",
+    "values_in",
     "Collectives",
     "Declaration",
     "Device",

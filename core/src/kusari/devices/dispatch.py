@@ -132,6 +132,8 @@ def kernels_of(device: Device) -> DeviceKernels:
         kernels = (
             DeviceKernels(device, tables, observers) if observers else _resolve(device, tables)
         )
+        if (recorder := config._thread.recorder) is not None:
+            kernels = recorder.kernels(kernels)
         known[device] = kernels
     return kernels
 

@@ -102,6 +102,11 @@ def _finder(array_type: type) -> Callable[[Array], Device] | None:
     return None
 
 
+def add_array_type(array_type: type, finder: Callable[[Array], Device]) -> None:
+    """Count as arrays the objects of a class that stand for those of any device."""
+    _finders[array_type] = finder
+
+
 def is_array(value: Any) -> bool:
     """Whether ``value`` is an array of some installed backend."""
     return type(value) in _finders or _finder(type(value)) is not None

@@ -68,13 +68,13 @@ class InverseSquareRoot(Op):
         values, vectors = k.eigh(a)
         values = k.maximum(k.reshape(values, (a.shape[0], 1, a.shape[1])), 0)  # against rounding
         values = k.div(1, k.sqrt(k.add(values, self.eps)))
-        self.equation = Lyapunov(values, vectors)
+        self.decomposition = values, vectors
         return k.matmul(k.mul(vectors, values), swap_last(k, vectors))
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
         (y,) = self.retained_outputs(k)
-        inverse = k.matmul(y, y)
-        return k.neg(k.matmul(k.matmul(inverse, self.equation.solve(k, y, gy)), inverse))
+        inverse, solution = k.matmul(y, y), Lyapunov(*self.decomposition).solve(k, y, gy)
+        return k.neg(k.matmul(k.matmul(inverse, solution), inverse))
 
 
 def _swap_leading(x: Variable) -> Variable:

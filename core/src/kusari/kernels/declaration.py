@@ -23,6 +23,7 @@ class Declaration:
         differentiable: False if the result is constant wherever it is smooth.
         view: Whether results may share memory with the inputs.
         updates: The parameters that are written in place.
+        ordered: Whether a call matters beyond its results, because it draws or may raise.
         makes_cache: Whether the last result is a cache for the kernel's gradient.
         passes_cache: Whether the composition only hands its cache, of any table, to another kernel.
     """
@@ -36,6 +37,7 @@ class Declaration:
     updates: tuple[str, ...] = ()
     makes_cache: bool = False
     passes_cache: bool = False
+    ordered: bool = False
 
     @property
     def takes_cache(self) -> bool:

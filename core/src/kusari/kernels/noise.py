@@ -5,12 +5,12 @@ from kusari.kernels.table import Kernels
 from kusari.types import Array, Shape
 
 
-@primitive(differentiable=False)
+@primitive(differentiable=False, ordered=True)
 def random_uniform(shape: Shape) -> Array:
     """Independent float32 values, uniform in [0, 1)."""
 
 
-@fused()
+@fused(ordered=True)
 def dropout(k: Kernels, x: Array, ratio: float) -> tuple[Array, Array]:
     """``apply_mask`` with a new mask that is false with probability ``ratio``; and that mask."""
     keep = k.greater_equal(k.random_uniform(x.shape), ratio)

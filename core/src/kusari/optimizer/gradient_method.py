@@ -71,9 +71,12 @@ class GradientMethod(Optimizer):
                 self.target.zerograds()
             loss.backward(loss_scale=self._loss_scale)
             del loss
+        self._step()
+
+    def _step(self) -> None:
+        """All that follows the backward pass."""
         params = self._params()
-        _fill_missing_grads(params)
-        _separate_grads(params)
+        complete_grads(params)
         self.check_nan_in_grads()
         self._updating = params
         try:
@@ -86,6 +89,12 @@ class GradientMethod(Optimizer):
         finally:
             self._updating = None
         self.update_loss_scale()
+
+
+def complete_grads(params: list[Parameter]) -> None:
+    """Have each parameter hold a gradient, and one of its own."""
+    _fill_missing_grads(params)
+    _separate_grads(params)
 
 
 def _fill_missing_grads(params: list[Parameter]) -> None:

@@ -92,6 +92,18 @@ _PLAIN_METHODS = {
 }
 
 
+def kind_of(rule: UpdateRule) -> tuple[Any, ...] | None:
+    """What rules share that can step in one call; ``None`` for one that was customised."""
+    if (
+        isinstance(rule, KernelRule)
+        and not rule._hooks
+        and len(rule.__dict__) == _PLAIN_SIZE
+        and len(own := rule.hyperparam.__dict__) == 1
+    ):
+        return type(rule), own["_parent"], rule.t, rule._use_fp32_update
+    return None
+
+
 def step_all(params: Iterable[Parameter]) -> None:
     """Update each parameter; those whose rules are alike and not customised, together."""
     batches: dict[tuple[Any, ...], list[Parameter]] = {}
@@ -103,26 +115,24 @@ def step_all(params: Iterable[Parameter]) -> None:
             continue  # a step that is counted but leaves no state could not be loaded again
         elif (
             rule.enabled
-            and not rule._hooks
-            and len(rule.__dict__) == _PLAIN_SIZE
-            and len(own := rule.hyperparam.__dict__) == 1
+            and (kind := kind_of(rule))
             and param._grad is not None
             and param._loss_scale is None
         ):
-            kind = type(rule), own["_parent"], rule.t, rule._use_fp32_update
             key = kind, type(param), param._device, array.dtype, param._grad.dtype
             batches.setdefault(key, []).append(param)
         else:
             param.update()
     for batch in batches.values():
-        if _can_step_together(batch):
+        if can_step_together(batch):
             _step_together(batch)
         else:
             for param in batch:
                 param.update()
 
 
-def _can_step_together(params: Sequence[Parameter]) -> bool:
+def can_step_together(params: Sequence[Parameter]) -> bool:
+    """For parameters whose rules are of one kind: whether none has methods or memory in the way."""
     rule_type = type(params[0].update_rule)
     return (
         type(params[0]).update is Parameter.update

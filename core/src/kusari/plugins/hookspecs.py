@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kusari.devices.device import Backend, Overlay
     from kusari.flags import Flag
     from kusari.kernels import KernelTable
+    from kusari.plan import Executor
 
 #: A plugin states the version that it was written for as ``KUSARI_API``.
 API_VERSION = 1
@@ -38,6 +39,11 @@ def kusari_config_flags() -> Iterable[Flag]:
 @hookspec(firstresult=True)
 def kusari_array_kernels(xp: Any) -> KernelTable | None:
     """Build the reference kernels over a NumPy-like module."""
+
+
+@hookspec
+def kusari_executors() -> Iterable[Executor]:
+    """Offer ways to run the plans of ``kusari.compile``."""
 
 
 @hookspec

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import kusari
 from kusari.dataset.convert import call_converter, concat_examples
 from kusari.devices import default
 from kusari.devices.device import Device
 from kusari.devices.registry import get_device
 from kusari.link import Link
+from kusari.optimizer import GradientMethod
 from kusari.serializer import AbstractSerializer
 
 if TYPE_CHECKING:
@@ -69,15 +72,19 @@ class StandardUpdater(Updater):
         loss_scale: A fixed loss scale for the optimizers.
         auto_new_epoch: Whether it calls the main optimizer's ``new_epoch``.
         input_device: Where to send the batches, if not to ``device``.
+        compile: Have ``kusari.compile`` replay each step. Under an optimizer with an ``update`` of
+            its own, such as a multi-node one, it replays the forward and the backward pass.
 
     Attributes:
         iteration: The number of updates so far.
+        compiled: With ``compile``, the compiled function; see its ``explain``.
     """
 
     # For the subclasses, common in older code, that fill in the attributes by themselves.
     _device: Device | None = None
     _input_device: Device | None = None
     _follows_session = True
+    compiled: Any = None
 
     def __init__(
         self,
@@ -90,7 +97,10 @@ class StandardUpdater(Updater):
         auto_new_epoch: bool = True,
         *,
         input_device: Any = None,
+        compile: bool = False,
     ) -> None:
+        if compile:
+            self.compiled = kusari.compile(_step)
         self._iterators, self._optimizers = by_name(iterator), by_name(optimizer)
         self.converter, self.loss_func, self.loss_scale = converter, loss_func, loss_scale
         self.auto_new_epoch, self.iteration = auto_new_epoch, 0
@@ -169,7 +179,12 @@ class StandardUpdater(Updater):
         batch = self._iterators["main"].next()
         args, kwargs = as_arguments(call_converter(self.converter, batch, self.input_device))
         loss_func = optimizer.target if self.loss_func is None else self.loss_func
-        optimizer.update(loss_func, *args, **kwargs)
+        if self.compiled is None:
+            optimizer.update(loss_func, *args, **kwargs)
+        elif type(optimizer).update is GradientMethod.update:
+            self.compiled(optimizer, loss_func, *args, **kwargs)
+        else:
+            optimizer.update(functools.partial(self.compiled, None, loss_func), *args, **kwargs)
         self._count_epoch()
 
     def _count_epoch(self) -> None:
@@ -187,6 +202,12 @@ class StandardUpdater(Updater):
             optimizer.target.serialize(serializer[f"model:{name}"])
             optimizer.serialize(serializer[f"optimizer:{name}"])
         self.iteration = serializer("iteration", self.iteration)
+
+
+def _step(optimizer: Any, loss_func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if optimizer is None:
+        return loss_func(*args, **kwargs)
+    return optimizer.update(loss_func, *args, **kwargs)
 
 
 def _place(model: Link, device: Device) -> None:

@@ -1,0 +1,314 @@
+"""The decorator, and the cache of plans behind it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+import warnings
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any, overload
+
+from kusari.compiling.errors import EagerWarning, Obstacle, VerificationError, users_line
+from kusari.compiling.executors import executors
+from kusari.compiling.explanation import describe_replay
+from kusari.compiling.interception import current_observation
+from kusari.compiling.replay import Options, Replay, record
+from kusari.compiling.signatures import Changed, Identity, is_loose, signature, sketch
+from kusari.configuration import config
+from kusari.devices.registry import is_array
+from kusari.link import Link
+from kusari.trees import flatten
+
+#: After so many recordings in a row that no later call could use, a call stays eager.
+_PATIENCE = 8
+_BOUND = "_compiled_methods"
+
+
+@dataclass
+class _Entry:
+    """What is known of the calls with one kind of arguments under one config."""
+
+    arguments: str
+    settings: dict[str, Any]
+    replays: list[Replay] = field(default_factory=list)  # the latest first
+    unused: int = 0
+    obstacle: Obstacle | None = None
+
+
+class Compiled:
+    """What :func:`compile` returns. Call it as you would the function.
+
+    Attributes:
+        recordings: How many calls ran the Python under a recorder.
+        replays: How many ran a plan.
+        eager_calls: How many ran the Python as it is.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: Options, cache_size: int) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._options, self._cache_size = function, options, cache_size
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self.recordings = self.replays = self.eager_calls = 0
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._misses = 0  # in a row
+        self._passed_over: deque[int] = deque(maxlen=4 * cache_size)
+        self._log: deque[str] = deque(maxlen=20)
+        self._warned: set[Obstacle] = set()
+        self._settings: tuple[Any, Hashable] = None, None
+        self._lock = threading.Lock()
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        """A compiled method has plans of its own for each object, which die with that."""
+        if instance is None:
+            return self
+        method = MethodType(self._function, instance)
+        if config._thread.recorder is not None:
+            return method
+        state = object.__getattribute__(instance, "__dict__")
+        bound = state.get(_BOUND)
+        if bound is None or bound.instance is not instance:  # a copy has the original's
+            bound = state[_BOUND] = _BoundMethods(instance)
+        if self not in bound:
+            bound[self] = Compiled(method, self._options, self._cache_size)
+        return bound[self]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function, self._options, self._cache_size)
+
+    @property
+    def plans(self) -> int:
+        """How many plans it holds."""
+        return sum(len(entry.replays) for entry in list(self._entries.values()))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if config._thread.recorder is not None:  # part of another's plan
+            return self._function(*args, **kwargs)
+        mode = config._current.mode
+        if (
+            mode.debug
+            or mode.link_hooks
+            or any(h._sees_arrays for h in mode.function_hooks.values())
+        ):
+            return self._eagerly("a hook or debug mode is to see each operation", args, kwargs)
+        leaves: list[Any] = []
+        skeleton = flatten((args, kwargs), leaves)
+        key = (
+            skeleton,
+            tuple(map(signature, leaves)),
+            self._config_key(),
+            current_observation() is None,
+        )
+        entry, reason = self._entries.get(key), None
+        if entry is not None:
+            if entry.obstacle is not None:
+                return self._eagerly(str(entry.obstacle), args, kwargs)
+            found = [leaf for leaf in leaves if is_loose(leaf) or is_array(leaf)]
+            for replay in entry.replays:
+                try:
+                    objects, inputs = replay.fetch(found)
+                except Changed as change:
+                    reason = reason or str(change)
+                    continue
+                self._used(key, entry, replay)
+                if self._options.verify:
+                    return self._verify(replay, args, kwargs)
+                self.replays += 1
+                return replay.run(objects, inputs)
+        if mode.function_hooks:
+            return self._eagerly("no plan fits, and a profile is being taken", args, kwargs)
+        if entry is None and not self._is_worth_recording(key):
+            return self._eagerly("no two recent calls had arguments of one kind", args, kwargs)
+        if entry is None:
+            entry = _Entry(", ".join(map(sketch, leaves[:6])), config._snapshot())
+            reason = self._novelty(entry)
+        return self._record(
+            key, entry, leaves, reason or "the last run made parameters", args, kwargs
+        )
+
+    def _config_key(self) -> Hashable:
+        mode, key = self._settings
+        if mode is not config._current.mode:
+            if mode is None:
+                config._global._all_values()  # or else flags would turn up one by one
+            settings = config._snapshot()
+            key = tuple(settings), tuple(map(signature, settings.values()))
+            self._settings = config._current.mode, key
+        return key
+
+    def _note(self, event: str) -> None:
+        if not self._log or not self._log[-1].endswith(event):
+            self._log.append(
+                f"call {self.recordings + self.replays + self.eager_calls + 1}: {event}"
+            )
+
+    def _eagerly(self, why: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._note(f"eager, as {why}")
+        self.eager_calls += 1
+        return self._function(*args, **kwargs)
+
+    def _used(self, key: Hashable, entry: _Entry, replay: Replay) -> None:
+        with self._lock:
+            self._misses = entry.unused = 0
+            if key in self._entries:
+                self._entries.move_to_end(key)
+            if entry.replays[:1] != [replay]:
+                entry.replays = [replay, *(each for each in entry.replays if each is not replay)]
+
+    def _is_worth_recording(self, key: Hashable) -> bool:
+        """Recording is slower than eager code, so it stops where shapes do not recur."""
+        self._misses += 1
+        if self._misses <= self._cache_size or hash(key) in self._passed_over:
+            return True
+        self._passed_over.append(hash(key))
+        return False
+
+    def _novelty(self, entry: _Entry) -> str:
+        last = next(reversed(list(self._entries.values())), None)
+        if last is None:
+            return "it is the first"
+        news = [
+            f"config.{name} is {value!r}"
+            for name, value in entry.settings.items()
+            if signature(value) != signature(last.settings.get(name, entry))
+        ]
+        if entry.arguments != last.arguments or not news:
+            news.append(f"the arguments are of a new kind: {entry.arguments}")
+        return " and ".join(news)
+
+    def _record(
+        self,
+        key: Hashable,
+        entry: _Entry,
+        leaves: list[Any],
+        reason: str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Any:
+        odd = [type(leaf).__name__ for leaf in leaves if _may_change_unseen(leaf)]
+        if odd or entry.unused >= _PATIENCE:
+            what = f"takes a {odd[0]}, which may change" if odd else f"keeps changing: {reason}"
+            self._keep(key, entry, None, Obstacle(what, self._place()))
+            return self._eagerly(str(entry.obstacle), args, kwargs)
+        self._note(f"recorded, as {reason}")
+        self.recordings += 1
+        result, replay, obstacle = record(self._function, args, kwargs, self._options)
+        entry.unused += 1
+        self._keep(key, entry, replay, obstacle)
+        return result
+
+    def _place(self) -> Any:
+        code = getattr(inspect.unwrap(self._function), "__code__", None)
+        here = users_line()
+        return here if code is None else here._make((code.co_filename, code.co_firstlineno))
+
+    def _keep(
+        self, key: Hashable, entry: _Entry, replay: Replay | None, obstacle: Obstacle | None
+    ) -> None:
+        with self._lock:
+            entries = self._entries
+            entries[key], entry.obstacle = entry, obstacle
+            entries.move_to_end(key)
+            entry.replays = (
+                [] if obstacle else [replay, *entry.replays] if replay else entry.replays
+            )
+            while len(entries) > self._cache_size or self.plans > self._cache_size:
+                if len(entries) > 1:
+                    entries.popitem(last=False)
+                else:
+                    entry.replays = entry.replays[:-1]
+        if obstacle is not None and obstacle not in self._warned:
+            self._warned.add(obstacle)
+            message = f"kusari.compile runs {self._name} eagerly: {obstacle}"
+            warnings.warn_explicit(message, EagerWarning, *obstacle.place)
+
+    def _verify(self, replay: Replay, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.recordings += 1
+        result, fresh, obstacle = record(self._function, args, kwargs, self._options)
+        if fresh is None:
+            reason = obstacle or "it made new parameters"
+            raise VerificationError(f"{self._name}: a replay would have been wrong: {reason}")
+        assert replay.transcript and fresh.transcript
+        replay.transcript.require(self._name, fresh.transcript)
+        return result
+
+    def explain(self, limit: int | None = 40) -> str:
+        """Text that shows each plan, what was fused, and why calls were recorded or left eager.
+
+        Args:
+            limit: How many calls of each plan to list; ``None`` lists all.
+        """
+        lines = [
+            f"{self._name}: {self.replays} calls replayed, {self.recordings} recorded, "
+            f"{self.eager_calls} eager",
+            *(f"  {event}" for event in self._log),
+        ]
+        for entry in reversed(list(self._entries.values())):
+            if entry.obstacle is not None:
+                lines.append(f"no plan for ({entry.arguments}): {entry.obstacle}")
+            for replay in entry.replays:
+                lines.append(f"plan for ({entry.arguments})")
+                lines += [f"  {line}" for line in describe_replay(replay, limit)]
+        return "\n".join(lines)
+
+
+class _BoundMethods(dict[Compiled, Compiled]):
+    """An object's compiled methods. Its copies and pickles start without any."""
+
+    def __init__(self, instance: Any = None) -> None:
+        self.instance = instance
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BoundMethods, ()
+
+
+def _may_change_unseen(leaf: Any) -> bool:
+    """Whether an argument is a mutable value that no recorder looks into."""
+    watched = isinstance(leaf, Link) or hasattr(leaf, "update_rule")
+    return isinstance(signature(leaf), Identity) and not watched
+
+
+@overload
+def compile(
+    function: Callable[..., Any],
+    *,
+    verify: bool = ...,
+    cache_size: int = ...,
+    executor: str | None = ...,
+) -> Compiled: ...
+@overload
+def compile(
+    *, verify: bool = ..., cache_size: int = ..., executor: str | None = ...
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(
+    function: Callable[..., Any] | None = None,
+    *,
+    verify: bool = False,
+    cache_size: int = 16,
+    executor: str | None = None,
+) -> Any:
+    """Record the kernel calls of a function at its first call, and replay them at later ones.
+
+    The function may be a whole training step, an inference function, a method or a link. Its
+    result is the eager one; docs/compile.md says what stays live and what a plan freezes.
+
+    Args:
+        function: Without it, the result is a decorator.
+        verify: Run the Python at every call, and raise ``VerificationError`` if a replay would have
+            done anything else. It is for finding frozen values, and slower than eager code.
+        cache_size: How many plans to keep, for as many kinds of arguments, config and state.
+        executor: ``'loop'``, or the name of a plugin's executor. By default, the first that takes
+            the plan.
+    """
+    if type(cache_size) is not int or cache_size < 1:
+        raise ValueError(f"compile: expected a cache_size of at least 1, got {cache_size!r}")
+    if executor is not None:
+        executors(executor)
+    if function is None:
+        return functools.partial(compile, verify=verify, cache_size=cache_size, executor=executor)
+    if not callable(function):
+        raise TypeError(f"compile: expected a function or a link, got {type(function).__name__}")
+    return Compiled(function, Options(executor, verify), cache_size)

@@ -1,0 +1,50 @@
+"""How a compiled function says that something is amiss, and where."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from itertools import chain
+from types import FrameType
+from typing import NamedTuple
+
+from kusari.plan import Place
+
+_LIBRARIES = ("kusari", "chainer", "chainerx", "chainermn", "numpy", "contextlib", "copy", "random")
+
+
+class EagerWarning(UserWarning):
+    """A compiled function cannot be replayed, so its Python runs at every call."""
+
+
+class ReplayError(RuntimeError):
+    """A plan was asked for something that only the eager code could do."""
+
+
+class VerificationError(RuntimeError):
+    """With ``verify=True``: the Python did something else than a replay would have done."""
+
+
+class Obstacle(NamedTuple):
+    """Why a run cannot be replayed, as a clause that follows "it", and the line that did it."""
+
+    reason: str
+    place: Place
+
+    def __str__(self) -> str:
+        return f"at {self.place} it {self.reason}"
+
+
+def _is_users(frame: FrameType) -> bool:
+    """Whether a frame runs code of neither Kusari, its plugins nor the libraries they call."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package not in _LIBRARIES and not package.startswith("kusari_")
+
+
+def users_line(error: BaseException | None = None) -> Place:
+    """The innermost line of the user's code that is running, or that led to ``error``."""
+    raised = [] if error is None else list(traceback.walk_tb(error.__traceback__))[::-1]
+    for frame, line in chain(raised, traceback.walk_stack(sys._getframe())):
+        if _is_users(frame):
+            break
+    return Place(frame.f_code.co_filename, line)

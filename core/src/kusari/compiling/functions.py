@@ -1,0 +1,106 @@
+"""Users' own FunctionNodes within a recorded run: each replay applies a new copy of one."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from kusari.autograd.function import FunctionAdapter
+from kusari.autograd.function_node import FunctionNode
+from kusari.autograd.variable import Variable
+from kusari.compiling.recorder import Recorder, traced_in
+from kusari.compiling.signatures import ATOMS
+from kusari.compiling.tracer import Traced, Tracer
+from kusari.devices.device import Device
+from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import device_of, is_array
+from kusari.trees import mapped
+from kusari.types import Array
+
+#: A node's place in a graph, as against what its author keeps in it.
+_GRAPH = ("inputs", "outputs", "rank", "_device", "_kept_inputs", "_kept_outputs", "_hooks")
+_OWN = (*_GRAPH, "_input_indexes", "_output_indexes", "_node", "_unapplied_node")
+
+
+def _references(state: dict[str, Any], name: str) -> int:
+    return sys.getrefcount(state[name])
+
+
+_UNSHARED = _references({"": []}, "")
+
+
+class _Maker:
+    """Makes copies of a function as it was before its forward pass, and applies them."""
+
+    def __init__(self, function: Any, device: Device, requires_grad: list[bool]) -> None:
+        state = vars(function)
+        # What only the function refers to was made for it, and each copy needs its own.
+        self._private = [name for name in state if _references(state, name) == _UNSHARED]
+        self._pristine, self._device, self._requires_grad = (
+            copy.copy(function),
+            device,
+            requires_grad,
+        )
+        self.settings = {
+            name: value
+            for name, value in state.items()
+            if name not in _OWN and (isinstance(value, ATOMS) or traced_in(value))
+        }
+        for name in (*_GRAPH, *self.settings):
+            vars(self._pristine).pop(name, None)
+
+    def __call__(self, settings: dict[str, Any], arrays: list[Array]) -> tuple[Any, ...]:
+        function = copy.copy(self._pristine)
+        state = vars(function)
+        state.update({name: copy.copy(state[name]) for name in self._private if name in state})
+        state.update(settings)
+        node = function if isinstance(function, FunctionNode) else FunctionAdapter(function)
+        inputs = [
+            Variable._wrap(array, self._device_of(array), requires_grad)
+            for array, requires_grad in zip(arrays, self._requires_grad, strict=True)
+        ]
+        return node, tuple(y._array for y in node.apply(inputs))
+
+    def _device_of(self, array: Array) -> Device:
+        at_home = array is None or self._device.is_array_supported(array)
+        return self._device if at_home else device_of(array)
+
+
+def record_forward(
+    recorder: Recorder, node: FunctionNode, arrays: list[Array], requires_grad: list[bool]
+) -> tuple[Array, ...]:
+    """Stand in for ``node._compute``. A copy computes, and ``node`` then takes on its state."""
+    maker = _Maker(node._public, node._device, requires_grad)
+    settings = vars(maker).pop("settings")
+    twin, results = recorder.call_back(f"{node._impl_name}.forward", maker, settings, arrays)
+
+    def untraceable(leaf: Any) -> Any:
+        return Tracer(leaf, None, recorder) if is_array(leaf) else leaf
+
+    own, learned = vars(node._public), vars(twin._real._public)
+    news = {
+        name: mapped(untraceable, value)
+        for name, value in learned.items()
+        if name not in _OWN and not traced_in(own.get(name)) and value is not own.get(name)
+    }
+    own.update(news)
+    node._input_indexes, node._output_indexes = (
+        twin._real._input_indexes,
+        twin._real._output_indexes,
+    )
+    vars(node).update(_twin=twin, _remembers=bool(news))
+    return results
+
+
+def _backward(twin: FunctionNode, needed: list[bool], gys: list[Array]) -> list[Array]:
+    return list(twin._backpropagate(kernels_of(twin._device), needed, gys, {}))
+
+
+def record_backward(
+    recorder: Recorder, node: FunctionNode, needed: list[bool], gys: list[Any]
+) -> Sequence[Array]:
+    """Stand in for ``node._backpropagate``, in a pass that builds no graph."""
+    twin: Traced = vars(node)["_twin"]
+    return recorder.call_back(f"{node._impl_name}.backward", _backward, twin, needed, gys)

@@ -1,0 +1,220 @@
+"""A replay's place in the graph: one function, whose backward pass is a plan too."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kusari.autograd.engine import Sweep
+from kusari.autograd.function_node import FunctionNode
+from kusari.autograd.node import VariableNode
+from kusari.autograd.variable import Variable
+from kusari.compiling.errors import ReplayError
+from kusari.compiling.interception import Interception
+from kusari.compiling.recorder import running
+from kusari.compiling.tracer import Traced, real
+from kusari.configuration import using_config
+from kusari.functions.recomputation import Forget
+from kusari.kernels import Kernels
+from kusari.plan import Plan, Runner, Value
+from kusari.trees import leaves_of, mapped
+
+_LINKS = ("inputs", "outputs")
+
+
+def _nobody() -> None:
+    """In the place of a weak reference to a Variable."""
+
+
+class _Graph:
+    """Functions, and the nodes at their two ends."""
+
+    def __init__(
+        self, functions: list[FunctionNode], sources: list[VariableNode], ends: list[VariableNode]
+    ) -> None:
+        self.functions, self.sources, self.ends = functions, sources, ends
+
+    def copy(self, change: Callable[[Any], Any]) -> _Graph:
+        """One that belongs to no Variable, with ``change`` applied to all that functions keep."""
+        twins = {id(function): copy.copy(function) for function in self.functions}
+        nodes: dict[VariableNode, VariableNode] = {}
+        wanted = set(self.sources)
+
+        def twin_of(node: VariableNode) -> VariableNode:
+            if node not in nodes:
+                twin = nodes[node] = copy.copy(node)
+                twin._creator_node = twins.get(id(node._creator_node))
+                twin._requires_grad &= twin._creator_node is not None or node in wanted
+                twin._variable, twin._data = _nobody, None  # type: ignore[assignment]
+            return nodes[node]
+
+        for twin in twins.values():
+            state = vars(twin)
+            state.update({key: mapped(change, state[key]) for key in state.keys() - _LINKS})
+            twin.inputs = tuple(map(twin_of, twin.inputs or ()))
+        sources, ends = list(map(twin_of, self.sources)), list(map(twin_of, self.ends))
+        for twin in twins.values():
+            outputs = (nodes.get(reference()) for reference in twin.outputs or ())  # type: ignore[arg-type]
+            twin.outputs = tuple(weakref.ref(node) if node else _nobody for node in outputs)  # type: ignore[misc]
+        return _Graph(list(twins.values()), sources, ends)
+
+
+class History:
+    """How the Variables that a run leaves behind depend on older ones.
+
+    The recorded run's graph is kept with values in the place of its arrays. A replay gives those
+    arrays as further outputs. The first backward pass from each set of results puts them into a
+    copy of the graph, and is recorded in its turn.
+
+    Args:
+        recorder: The run that has just ended.
+        variables: What it leaves behind.
+        differentiable: False for a step that has done its own backward pass, and keeps nothing.
+        prepare: Turns a plan into its runner.
+
+    Attributes:
+        kept: The values that a backward pass needs.
+    """
+
+    def __init__(
+        self,
+        recorder: Interception,
+        variables: list[Variable],
+        differentiable: bool,
+        prepare: Callable[[Plan], Runner],
+    ) -> None:
+        self._places = [i for i, y in enumerate(variables) if y.requires_grad and y.creator_node]
+        ends = [variables[i].node for i in self._places]
+        self._devices = [variables[i].device for i in self._places]
+        functions, reached = _walk(recorder, ends)
+        older = {x._node: (n, x) for n, x in recorder.watcher.older_variables() if x._node}
+        sources = [node for node in reached if node in older]
+        self._sources = [older[node][0] for node in sources]
+        self._source_devices = [older[node][1].device for node in sources]
+        self._prepare, self._runners = prepare, dict[tuple[bool, ...], Any]()
+        self.kept: list[Value] = []
+        self._graph = None
+        if differentiable and ends:
+            self._refuse_unsuitable(recorder, functions)
+            leaves = {y._node for y in variables}
+            for node in reached:
+                if node not in older and (node._creator_node or node in leaves):
+                    recorder.give_up("leaves a graph whose inputs a replay cannot find")
+            kept: dict[Value, None] = {}
+
+            def keep(leaf: Any) -> Any:
+                leaf = recorder.known(leaf)
+                if isinstance(leaf, Traced) and leaf._value is not None:
+                    kept[leaf._value] = None
+                return leaf._value if isinstance(leaf, Traced) else leaf
+
+            self._graph = _Graph(functions, sources, ends).copy(keep)
+            self.kept = list(kept)
+
+    def _refuse_unsuitable(self, recorder: Interception, functions: list[FunctionNode]) -> None:
+        for function in functions:
+            held = leaves_of(list(vars(function).values()))
+            if isinstance(function, Forget) or any(isinstance(each, Variable) for each in held):
+                recorder.give_up(f"leaves {function._impl_name} to be differentiated outside")
+        if len({device.memory for device in self._devices + self._source_devices}) > 1:
+            recorder.give_up("leaves a graph over several devices to be differentiated outside")
+
+    def attach(self, variables: list[Variable], objects: list[Any], kept: Sequence[Any]) -> None:
+        """Give a replay's ``variables`` their history."""
+        if self._places:
+            function = CompiledFunction(self, kept)
+            function._device = self._devices[0]
+            function.inputs = tuple([objects[number].node for number in self._sources])
+            function.rank = max([node._rank for node in function.inputs], default=0)
+            nodes = [variables[place].node for place in self._places]
+            function.outputs = tuple(map(weakref.ref, nodes))
+            for node in nodes:
+                node.creator_node = function
+
+    def backward(self, kept: Sequence[Any], gys: list[Any]) -> Sequence[Any]:
+        """The gradients of the older Variables."""
+        if self._graph is None:
+            raise ReplayError(
+                "backward: this Variable comes from a compiled step that did a backward pass of "
+                "its own, and kept nothing for another. Cut it off with unchain_backward"
+            )
+        pattern = tuple([gy is not None for gy in gys])
+        inputs = [*kept, *[gy for gy in gys if gy is not None]]
+        if pattern not in self._runners:
+            return self._record_backward(self._graph, pattern, inputs)
+        run, reached = self._runners[pattern]
+        gradients = iter(run(inputs))
+        return [next(gradients) if each else None for each in reached]
+
+    def _record_backward(self, graph: _Graph, pattern: tuple[bool, ...], inputs: list[Any]) -> Any:
+        recorder = Interception()
+        stand_ins = [recorder.trace(each) for each in inputs]
+        traced = dict(zip(self.kept, stand_ins, strict=False))
+        graph = graph.copy(lambda leaf: traced[leaf] if type(leaf) is Value else leaf)
+        seeds = zip(graph.ends, self._devices, pattern, strict=True)
+        gys, sweep = iter(stand_ins[len(self.kept) :]), Sweep(False)
+        try:
+            with recorder.recording(), using_config("enable_backprop", False):
+                for function in graph.functions:
+                    recorder.watcher.note_birth(function)
+                for node, device, given in seeds:
+                    if given:
+                        sweep.add(node, next(gys), device)
+                sweep.run([node._creator_node for node in sweep.pending], None, None)  # type: ignore[misc]
+                gradients = [
+                    sweep.take(node, device) if node in sweep.pending else None
+                    for node, device in zip(graph.sources, self._source_devices, strict=True)
+                ]
+            outputs = [recorder.value_of(each) for each in gradients if each is not None]
+            plan = recorder.plan(list(map(recorder.value_of, stand_ins)), outputs)
+        finally:
+            recorder.close()
+        if recorder.used_stale:
+            raise ReplayError("backward: a compiled operation hid an array in an object of its own")
+        if recorder.obstacle is None:  # else each such pass runs as this one did
+            self._runners[pattern] = self._prepare(plan), [each is not None for each in gradients]
+        return list(map(real, gradients))
+
+
+def _walk(
+    recorder: Interception, ends: list[VariableNode]
+) -> tuple[list[FunctionNode], list[VariableNode]]:
+    """The run's functions that lead to ``ends``, and their other inputs that need gradients."""
+    functions: dict[int, FunctionNode] = {}
+    reached: dict[VariableNode, None] = {}
+    stack = list(ends)
+    while stack:
+        node = stack.pop()
+        creator = node._creator_node
+        if not node._requires_grad:
+            continue
+        if creator is None or not recorder.watcher.is_born(creator):
+            reached[node] = None
+        elif id(creator) not in functions:
+            functions[id(creator)] = creator
+            stack += creator.inputs or ()
+    return list(functions.values()), list(reached)
+
+
+class CompiledFunction(FunctionNode):
+    """All that one replay computed."""
+
+    fresh_gradients = True
+
+    def __init__(self, history: History, kept: Sequence[Any]) -> None:
+        self._history, self._kept = history, kept
+
+    def _backpropagate(
+        self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
+    ) -> Sequence[Any]:
+        if k.builds_graph:
+            raise ReplayError(
+                "backward: a compiled function cannot be differentiated twice from outside; "
+                "compile the step that takes both derivatives"
+            )
+        recorder = running()  # which has given up, as this graph is older than its run
+        with recorder.paused() if recorder else contextlib.nullcontext():
+            return self._history.backward(self._kept, list(map(real, gys)))

@@ -1,0 +1,92 @@
+"""Chainer's two decorators for static graphs, over ``compile``."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from kusari.autograd.variable import Variable, as_array
+from kusari.compiling.compiled import compile
+from kusari.compiling.recorder import running
+from kusari.compiling.tracer import Tracer, looked_at
+from kusari.configuration import config
+from kusari.trees import flatten, leaves_of, rebuild
+
+
+def static_graph(
+    method: Callable[..., Any] | None = None,
+    *,
+    force_test_define_by_run: bool = False,
+    minimize_cache_size: bool = True,
+    verbosity_level: int = 0,
+    enable_double_backprop: bool = False,
+) -> Any:
+    """Compile a link's ``__call__`` or ``forward``, whose results are differentiated outside.
+
+    Args:
+        method: Without it, the result is a decorator.
+        force_test_define_by_run: Stay eager unless ``config.train`` is set.
+        minimize_cache_size: Keep 4 plans for each link, not 64.
+        verbosity_level: Above 0, print ``explain()`` after each recording.
+        enable_double_backprop: Stay eager while a graph is built, so that it has all derivatives.
+    """
+
+    def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
+        compiled = compile(method, cache_size=4 if minimize_cache_size else 64)
+
+        @functools.wraps(method)
+        def call(link: Any, *args: Any, **kwargs: Any) -> Any:
+            if (
+                not getattr(config, "use_static_graph", True)
+                or (enable_double_backprop and config.enable_backprop)
+                or (force_test_define_by_run and not config.train)
+                or config._thread.recorder is not None
+            ):
+                return method(link, *args, **kwargs)
+            bound = compiled.__get__(link)
+            recordings, result = bound.recordings, bound(*args, **kwargs)
+            if verbosity_level > 0 and bound.recordings > recordings:
+                print(bound.explain())
+            return result
+
+        return call
+
+    return decorate if method is None else decorate(method)
+
+
+def static_code(function: Callable[..., Any] | None = None, *, func_name: str | None = None) -> Any:
+    """Have each replay of a compiled step call ``function`` again, at the same point.
+
+    It gets the step's present arrays, and Variables without their history. It may write into
+    those, and return ``None`` or arrays whose shapes are the same each time.
+
+    Args:
+        function: Without it, the result is a decorator.
+        func_name: Its name in ``explain()``.
+    """
+    if function is None:
+        return functools.partial(static_code, func_name=func_name)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        recorder = running()
+        if recorder is None:
+            return function(*args, **kwargs)
+        leaves: list[Any] = []
+        skeleton = flatten((args, kwargs), leaves)
+        devices = [leaf.device if isinstance(leaf, Variable) else None for leaf in leaves]
+
+        def again(*given: Any) -> Any:
+            pairs = zip(given, devices, strict=True)
+            wrapped = (Variable._wrap(leaf, device) if device else leaf for leaf, device in pairs)
+            args, kwargs = rebuild(skeleton, wrapped)
+            return function(*args, **kwargs)
+
+        name = func_name or function.__qualname__
+        result = recorder.call_back(name, again, *map(as_array, leaves))
+        if all(leaf is None or isinstance(leaf, Tracer) for leaf in leaves_of(result)):
+            return result
+        return looked_at(result, f"{name} returns something that is no array")
+
+    return call

@@ -1,0 +1,65 @@
+"""Compares two recorded runs, to catch what a plan has frozen."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from kusari.compiling.errors import VerificationError
+from kusari.compiling.recorder import Recorder
+from kusari.compiling.signatures import ATOMS, signature
+from kusari.plan import Place, Plan, Value
+from kusari.trees import leaves_of
+
+
+class _Constant(NamedTuple):
+    array: Any
+    checksum: int
+
+
+class _Line(NamedTuple):
+    name: str
+    place: Place | None
+    operands: list[Any]
+
+
+def _alike(then: Any, now: Any) -> bool:
+    if isinstance(then, _Constant) and isinstance(now, _Constant):
+        return then.array is now.array or then.checksum == now.checksum  # a plan holds no copy
+    return type(then) is type(now) and then == now
+
+
+class Transcript:
+    """The calls of a run, in a form that does not depend on which run it was."""
+
+    def __init__(self, plan: Plan, recorder: Recorder, literals: list[Any]) -> None:
+        numbers = {value: number for number, value in enumerate(plan.inputs)}
+
+        def operand(leaf: Any) -> Hashable | _Constant:
+            if type(leaf) is not Value:
+                return signature(leaf) if isinstance(leaf, (*ATOMS, slice)) else type(leaf)
+            if leaf in plan.constants:
+                return _Constant(plan.constants[leaf], recorder.checksums[leaf])
+            return numbers.setdefault(leaf, len(numbers))
+
+        self._lines = [
+            _Line(call.name, call.place, list(map(operand, leaves_of((call.args, call.result)))))
+            for call in plan.calls
+        ]
+        self._lines.append(_Line("the result", None, list(map(operand, plan.outputs + literals))))
+
+    def require(self, name: str, fresh: Transcript) -> None:
+        """Raise unless the ``fresh`` run did what this one did."""
+        for then, now in zip(self._lines, fresh._lines, strict=False):
+            if then.name != now.name:
+                difference = f"{now.name} comes in the place of {then.name}"
+            elif not all(_alike(*pair) for pair in zip_longest(then.operands, now.operands)):
+                difference = f"{now.name} has another number or array"
+            else:
+                continue
+            where = f" at {place}" if (place := now.place or then.place) else ""
+            raise VerificationError(
+                f"{name}: a replay would have been wrong:{where} {difference} than in the recorded "
+                "run. Pass what changes between calls as an array argument. This call ran eagerly"
+            )

@@ -1,0 +1,124 @@
+"""A recorded step as straight-line code: what ``kusari.compile`` hands to an executor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from kusari.trees import leaves_of
+from kusari.types import Array, Shape
+
+if TYPE_CHECKING:
+    from kusari.devices.dispatch import DeviceKernels
+
+
+class Value:
+    """Something that a plan is given, or that one of its calls makes.
+
+    Attributes:
+        shape: An array's shape, the same in every run; its strides may vary. ``None`` for what is
+            no array: a number, a kernel's cache, or any Python object.
+        dtype: An array's dtype.
+        slot: Its place among the plan's ``slots``. Values that never live at once share a place.
+    """
+
+    __slots__ = ("dtype", "shape", "slot")
+
+    def __init__(self, shape: Shape | None = None, dtype: Any = None) -> None:
+        self.shape, self.dtype, self.slot = shape, dtype, -1
+
+    @property
+    def nbytes(self) -> int:
+        """An array's size in bytes; else 0."""
+        return 0 if self.shape is None else math.prod(self.shape) * self.dtype.itemsize
+
+
+def values_in(tree: Any) -> list[Value]:
+    """The values among the leaves of a call's arguments or result."""
+    return [leaf for leaf in leaves_of(tree) if type(leaf) is Value]
+
+
+class Place(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(eq=False)
+class Call:
+    """A call to a kernel, or back into Python.
+
+    Attributes:
+        name: The kernel's name, or a description of the callback.
+        kernels: Where to find the kernel; ``None`` for a callback.
+        function: What to call, in either case.
+        args: Nested tuples and lists of values, and of plain objects that are passed as they are.
+        result: A value, ``None``, or nested tuples and lists of those, as ``function`` returns.
+        place: The line that made the call.
+        writes: Whether it may change arrays in place, or anything else that calls can read.
+        ordered: Whether it must run, and in its turn, even if nothing uses its result.
+        view: Whether its results may share memory with its arguments.
+        fused: The names of the recorded calls that it stands for, if there are several.
+        drops: The values that nothing needs after it, results too. A kernel may write into the
+            memory of such an argument, if nothing else refers to that.
+        reads: The values in ``args``.
+        makes: The values in ``result``.
+    """
+
+    name: str
+    kernels: DeviceKernels | None
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    result: Any
+    place: Place
+    writes: bool = False
+    ordered: bool = False
+    view: bool = False
+    fused: tuple[str, ...] = ()
+    drops: tuple[Value, ...] = ()
+    reads: list[Value] = field(init=False)
+    makes: list[Value] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.reads, self.makes = values_in(self.args), values_in(self.result)
+
+
+@dataclass(eq=False)
+class Plan:
+    """Calls that turn inputs into outputs. Each value is made once, before its first use.
+
+    Attributes:
+        inputs: What a run is given, in order.
+        constants: The arrays that are the same in every run.
+        calls: What a run does, in order.
+        outputs: What a run returns, in order. A value may be there twice, or be an input.
+        slots: How many values are alive at once, at most.
+    """
+
+    inputs: list[Value]
+    constants: dict[Value, Array]
+    calls: list[Call]
+    outputs: list[Value]
+    slots: int = 0
+
+
+#: Runs a plan: takes its inputs and returns its outputs. Several threads may call it at once.
+Runner = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class Executor(NamedTuple):
+    """A way to run plans.
+
+    Attributes:
+        name: Shown by ``explain``, and chosen with ``kusari.compile(executor=name)``.
+        prepare: Makes a plan's runner, or returns ``None`` to leave the plan to another executor.
+    """
+
+    name: str
+    prepare: Callable[[Plan], Runner | None]

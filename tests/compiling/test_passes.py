@@ -1,0 +1,170 @@
+"""The passes, on chosen programs and on random ones."""
+
+import numpy
+import pytest
+from compile_support import EXECUTORS, batches, compare, strict
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kusari
+import kusari.functions as F
+import kusari.links as L
+from kusari.extend import Executor
+
+pytestmark = strict
+
+
+def kernels_in(function, *shape):
+    """The names of the calls that are left of ``function``, which must give the eager result."""
+
+    def program(wrap):
+        step = wrap(function)
+        with kusari.using_config("train", False), kusari.no_backprop_mode():
+            return [step(x) for x, _ in batches(3, *shape)]
+
+    lines = compare(program, replays=2).explain(None).splitlines()
+    return [
+        line.split("  # ")[0].rpartition(" = ")[2].split("(")[0].strip()
+        for line in lines
+        if "  # " in line
+    ]
+
+
+def test_dead_work_goes_but_draws_and_checks_stay():
+    def function(x):
+        F.exp(x), F.softmax_cross_entropy(x, numpy.zeros(2, "i"))
+        with kusari.using_config("train", True):
+            F.dropout(x)
+            return F.dropout(x.reshape(2, 4))
+
+    assert kernels_in(function, 2, 4) == ["check_indices", "dropout", "dropout"]
+
+
+def test_epilogues():
+    conv, norm, linear = (
+        L.Convolution2D(3, 3, 1, nobias=True),
+        L.BatchNormalization(3),
+        L.Linear(4, 4),
+    )
+    norm.avg_mean += 0.5
+    shift = numpy.arange(3, dtype="f")
+    block = lambda x: F.relu(norm(F.bias(conv(x), shift)) + x)  # noqa: E731
+    assert kernels_in(block, 2, 3, 4, 4) == ["reshape", "reshape", "convolution_epilogue"]
+    assert kernels_in(lambda x: F.gelu(x + linear(x)), 2, 4) == ["linear_epilogue"]
+    assert kernels_in(lambda x: (h := linear(x), F.relu(h)), 2, 4) == ["linear", "relu"]
+    assert kernels_in(lambda x: F.relu(linear(x)) + x, 2, 4) == ["linear_epilogue", "add"]
+
+
+def test_nothing_moves_past_a_write():
+    linear = L.Linear(4, 4)
+
+    def function(x):
+        x = x * 1
+        y, z = linear(x), F.tanh(x)
+        x += 1
+        return F.relu(y), z * x
+
+    assert kernels_in(function, 2, 4) == ["mul", "linear", "tanh", "array.iadd", "elementwise"]
+
+
+def test_a_long_chain_takes_few_buffers():
+    def function(x):
+        for _ in range(100):
+            x = F.exp(F.tanh(x) * 0.5)
+        return x
+
+    step = kusari.compile(function)
+    step(numpy.ones(3, "f"))
+    assert "200 calls, of 300 recorded; 201 values share 3 buffers" in step.explain()
+
+
+def test_a_plugin_offers_an_executor():
+    class Plugin:
+        @kusari.extend.hookimpl
+        def kusari_executors(self):
+            def prepare(plan):
+                (call,) = plan.calls
+                return (lambda inputs: [call.function(*inputs)]) if call.name == "exp" else None
+
+            return [Executor("mine", prepare)]
+
+    manager = kusari.plugins.loader.plugins()._manager
+    manager.register(plugin := Plugin())
+    try:
+        for function, taker in ((F.exp, "mine"), (F.sin, "loop")):
+            program = lambda wrap, f=function: list(map(wrap(f), numpy.eye(2)))  # noqa: E731
+            assert f"the {taker} executor" in compare(program, executor="mine").explain()
+    finally:
+        manager.unregister(plugin)
+
+
+def _poke(a, b):
+    """Writes through a view, between two reads."""
+    own = a.array * 1
+    before = F.tanh(own)
+    own[1:3, ::2] += b.array[1:3, ::2]
+    return before.array * b + own
+
+
+SIDE = 4
+OPERATIONS = [
+    lambda a, b: a + b,
+    lambda a, b: a - b * 0.5,
+    lambda a, b: a * F.tanh(b),
+    lambda a, b: a / (F.sigmoid(b) + 1),
+    lambda a, b: -F.elu(a),
+    lambda a, b: F.gelu(a) + F.silu(b),
+    lambda a, b: F.leaky_relu(a + 0.123),
+    lambda a, b: a.T,
+    lambda a, b: a[::-1],
+    lambda a, b: a.reshape(2, 8).T.reshape(SIDE, SIDE),
+    lambda a, b: F.identity(a),
+    lambda a, b: F.broadcast_to(a[1], a.shape),
+    lambda a, b: a + b[:, :1],
+    lambda a, b: a * F.mean(b),
+    lambda a, b: F.concat(F.split_axis(a, 2, 0)[::-1], 0),
+    lambda a, b: F.linear(a, b) * 0.25,
+    lambda a, b: F.tanh(F.linear(a, b, b[0]) + a),
+    lambda a, b: F.sigmoid(F.linear(a, a) + b[2]),
+    lambda a, b: F.softmax(a),
+    lambda a, b: F.cast(F.cast(a, "d") * 2, "f"),
+    lambda a, b: a * b.array,
+    _poke,
+]
+numbers = st.integers(0, 60)
+programs = st.lists(
+    st.tuples(st.sampled_from(OPERATIONS), numbers, numbers), min_size=1, max_size=14
+)
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(programs, st.lists(numbers, min_size=1, max_size=3), st.booleans(), st.booleans())
+def test_random_graphs(executor, steps, results, whole_step, shared):
+    def program(wrap):
+        model = kusari.ChainList(
+            *(L.Parameter(numpy.random.randn(SIDE, SIDE).astype("f") / 2) for _ in "ab")
+        )
+        optimizer = kusari.optimizers.MomentumSGD().setup(model)
+
+        def forward(x, y):
+            values = [x, y, *(link.W for link in model)]
+            for operation, a, b in steps:
+                values.append(operation(values[-1 - a % len(values)], values[b % len(values)]))
+            return [values[-1 - each % len(values)] * 1 for each in results] + [values[-1].T]
+
+        def step(x, y, forward=forward if whole_step else wrap(forward)):  # noqa: B008
+            model.cleargrads()
+            outputs = forward(x, y)
+            sum(F.mean(F.sin(each)) for each in outputs).backward()
+            optimizer.update()
+            return outputs
+
+        step = wrap(step) if whole_step else step
+        for i, (data, _) in enumerate(batches(4, 2, SIDE, SIDE)):
+            optimizer.lr = 0.05 / (i + 1)
+            x, y = kusari.Variable(data[0]), kusari.Variable(data[1].T if i % 2 else data[1])
+            yield step(x, x if shared else y), x.grad, y.grad, data
+        yield [param.array for param in model.params()]
+
+    compare(program, replays=3, executor=executor, tolerance=2e-4)
