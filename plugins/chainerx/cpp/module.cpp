@@ -80,7 +80,6 @@ NB_MODULE(_runtime, m) {
     m.def("thread_count", thread_count);
     m.def("set_thread_count", set_thread_count);
     m.def("release", empty_pool);
-    m.def("set_pool_limit", set_pool_limit);
     m.def("usage", [] {
         const PoolUsage usage = pool_usage();
         return nb::make_tuple(usage.live, usage.idle, usage.limit);

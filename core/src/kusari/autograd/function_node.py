@@ -12,7 +12,7 @@ import numpy
 from kusari.autograd import hooks, views
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
-from kusari.autograd.variable import Variable, check_gradient
+from kusari.autograd.variable import Variable, as_variable, check_gradient
 from kusari.configuration import Mode, config
 from kusari.devices.device import Device
 from kusari.devices.first_party import NodeShorthands
@@ -97,7 +97,7 @@ class FunctionNode(NodeShorthands):
         if device.fallback_device is not None:
             direct = self._forward_with_routines(variables)
             if direct is not None:
-                return tuple(Variable(y, requires_grad=False) for y in direct)
+                return tuple(map(as_variable, direct))
 
         if mode.function_hooks or mode.debug or self._hooks:
             results = self._compute_observed(mode, arrays)
@@ -194,9 +194,7 @@ class FunctionNode(NodeShorthands):
         self._view_device = device.fallback_device
         views.unwrap_values(device, vars(self._public))
         results = self.forward(self._shown(inputs))
-        if not isinstance(results, tuple):
-            return results
-        return tuple(views.wrapped(device, y) for y in results)
+        return views.wrapped(device, tuple(results)) if isinstance(results, tuple) else results
 
     def _shown(self, arrays: tuple[Array, ...]) -> tuple[Array, ...]:
         """The arrays as a user's methods get them."""

@@ -50,6 +50,13 @@ def _references_of_a_local() -> int:
 _UNSHARED = _references_of_a_local()
 
 
+def _owns_memory(array: Array) -> bool:
+    """Whether no other array is on its memory. Another type than NumPy's may vouch for that."""
+    if type(array) is numpy.ndarray:
+        return bool(array.flags.owndata)
+    return getattr(array, "_owns_memory", False)
+
+
 def lend(param: Any) -> Loan | None:
     """The parameter's loan, unless its array could be written without its knowledge.
 
@@ -59,8 +66,7 @@ def lend(param: Any) -> Loan | None:
     with _lock:
         if "_array" in state:
             array = state.pop("_array")
-            owner = type(array) is numpy.ndarray and array.flags.owndata
-            if owner and _references(array) == _UNSHARED:
+            if _owns_memory(array) and _references(array) == _UNSHARED:
                 param._loan = Loan(array, {})
             else:
                 state["_array"], param._loan = array, None

@@ -20,7 +20,11 @@ def unwrapped(device: Device, value: Any) -> Any:
 
 
 def wrapped(device: Device, value: Any) -> Any:
-    """An array of the device's ``fallback_device`` as one of its own; anything else as it is."""
+    """The inverse of :func:`unwrapped`, which also looks into dictionaries."""
+    if type(value) in (tuple, list):
+        return type(value)(wrapped(device, each) for each in value)
+    if type(value) is dict:
+        return {key: wrapped(device, each) for key, each in value.items()}
     below = device.fallback_device
     return device.wrap(value) if below and below.is_array_supported(value) else value
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy
 
+from kusari.autograd.views import wrapped
 from kusari.devices.device import Device, HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array, to_host
@@ -51,10 +52,13 @@ def call_converter(converter: Callable[..., Any], batch: Any, device: Any) -> An
     """Call a converter with ``device`` in the form that it expects.
 
     A :class:`Converter` gets a device. A plain function gets what it got in Chainer: -1 for the
-    host and a number for a GPU. It gets any other device as it is.
+    host and a number for a GPU. It gets any other device as it is. For a device that has a
+    ``fallback_device`` it is called with that one, and its arrays are wrapped without a copy.
     """
     device = _device(device)
     if device is not None and not isinstance(converter, Converter):
+        if device.fallback_device is not None:
+            return wrapped(device, call_converter(converter, batch, device.fallback_device))
         index = device.name.partition(":")[2]
         if device.array_type is numpy.ndarray:
             device = -1

@@ -67,11 +67,15 @@ struct Blocks {
     Index outer, length, inner;
 };
 
-bool has_elements(const Value& x) { return x.is_array() && x.as_array().size; }
+// A large broadcast is left to NumPy, which does not write it out first.
+bool is_reducible(const Value& x) {
+    if (!x.is_array() || !x.as_array().size) return false;
+    return x.as_array().size <= kParallelWork || !x.as_array().repeats();
+}
 
 Value reduce(const Value& x, const Value& axes, const Fold* folds, const Loop* loops) {
     Dims listed;
-    if (!has_elements(x) || !read_dims(axes, listed)) return hand_over();
+    if (!is_reducible(x) || !read_dims(axes, listed)) return hand_over();
     unsigned reduced = 0;
     for (Index axis : listed) {
         if (axis >= x.as_array().ndim() || reduced >> axis & 1) return hand_over();
@@ -99,7 +103,7 @@ Value sum(const Call& call) {
 template <ByType<Fold> TypedLoops::*kFolds>
 Value position(const Call& call) {
     int axis;
-    if (!has_elements(call[0]) || !read_axis(call[1], call[0].as_array().ndim(), axis)) {
+    if (!is_reducible(call[0]) || !read_axis(call[1], call[0].as_array().ndim(), axis)) {
         return hand_over();
     }
     const Fold fold = (typed_loops().*kFolds)[int(working_type(call[0].as_array().dtype))];

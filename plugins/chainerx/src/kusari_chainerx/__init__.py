@@ -7,14 +7,19 @@ from typing import Any
 
 from kusari.extend import Backend, hookimpl
 from kusari_chainerx import _runtime
-from kusari_chainerx.arrays import ndarray
+from kusari_chainerx.arrays import from_dlpack, ndarray
 from kusari_chainerx.devices import HOST, Route
 
-__all__ = ["ndarray"]
+__all__ = ["from_dlpack", "ndarray", "release_memory"]
 
 KUSARI_API = 1
 
 _BACKENDS = [HOST, Route("cuda", "@cupy")]
+
+
+def release_memory() -> None:
+    """Free the buffers that wait to be used again. The iDeep plugin has a pool of its own."""
+    _runtime.release()
 
 
 @hookimpl

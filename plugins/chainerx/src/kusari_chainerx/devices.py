@@ -14,6 +14,7 @@ from kusari.extend import (
     Array,
     Backend,
     BackendUnavailable,
+    Collectives,
     Device,
     KernelTable,
     device_of,
@@ -113,10 +114,6 @@ class ChainerxDevice(Device):
     def tracking_array(self, variable: Any) -> ndarray:
         return _api().tracking.tracking_array(variable)
 
-    def kernel_table(self) -> KernelTable:
-        _api()
-        return tables.route_table(self, self.fallback_device)
-
     @contextlib.contextmanager
     def create_context(self) -> Iterator[None]:
         previous, _default.device = _default.device, self
@@ -148,12 +145,36 @@ class HostDevice(ChainerxDevice):
 
     def kernel_table(self) -> KernelTable:
         _api()
+        _runtime.set_first_device(HOST.get_device(0))
         return tables.host_table(self, tables.ideep_table())
 
     def heavy_kernels(self) -> str:
         """The table that takes convolutions and the like, under this thread's config."""
         table = tables.ideep_table()
         return "native" if table is None else table.name
+
+
+class RoutedDevice(ChainerxDevice):
+    """``'cuda:N'`` and the like: all the work is another plugin's."""
+
+    def kernel_table(self) -> KernelTable:
+        _api()
+        return tables.route_table(self, self.fallback_device)
+
+    def open_collectives(self, *args: Any, **kwargs: Any) -> Collectives | None:
+        below = self.fallback_device.open_collectives(*args, **kwargs)
+        return None if below is None else _RoutedCollectives(self, below)
+
+
+class _RoutedCollectives(Collectives):
+    def __init__(self, device: Device, below: Collectives) -> None:
+        self._device, self._below = device, below
+
+    def allreduce(self, vector: Array) -> None:
+        self._below.allreduce(self._device.unwrap(vector))
+
+    def close(self) -> None:
+        self._below.close()
 
 
 class _Backend(Backend):
@@ -186,9 +207,7 @@ class _Host(_Backend):
 
     def devices(self) -> Sequence[Device]:
         """The first two; any other number works as well."""
-        first = self.get_device(0)
-        _runtime.set_first_device(first)
-        return first, self.get_device(1)
+        return self.get_device(0), self.get_device(1)
 
     def owns(self, array_type: type) -> bool:
         return array_type is ndarray  # on a route too
@@ -202,7 +221,7 @@ class Route(_Backend):
         self.target = target
 
     def _make(self, index: int) -> ChainerxDevice:
-        return ChainerxDevice(self, index, get_device(f"{self.target}:{index}"))
+        return RoutedDevice(self, index, get_device(f"{self.target}:{index}"))
 
     def devices(self) -> Sequence[Device]:
         found = [self.get_device(0)]
