@@ -1,4 +1,4 @@
-"""For the tests of ChainerX's runtime: its devices, and random arrays of any layout."""
+"""For the tests of ChainerX's runtime: the host device, and random arrays of any layout."""
 
 import os
 
@@ -7,32 +7,15 @@ import pytest
 
 import kusari
 from kusari.errors import BackendUnavailable
-from kusari.plugins.loader import plugins
 
 try:
     HOST = kusari.get_device("native:0")
 except BackendUnavailable as reason:
     pytest.skip(str(reason), allow_module_level=True)
 
-from kusari_chainerx.devices import Route
-
 DTYPES = [numpy.dtype(code) for code in "?bhilBefd"]
 #: RUNTIME_TEST_EFFORT multiplies the number of random cases.
 EFFORT = int(os.environ.get("RUNTIME_TEST_EFFORT", "1"))
-_ROUTE = Route("sim", "@sim")
-
-
-@pytest.fixture
-def route(monkeypatch):
-    """The device 'sim:1', which stands on the simulated accelerator as 'cuda:1' does on CuPy."""
-    pytest.importorskip("kusari_simulated")
-    monkeypatch.setitem(plugins().backends, "sim", _ROUTE)
-    return kusari.get_device("sim:1")
-
-
-@pytest.fixture(params=["host", "route"])
-def device(request):
-    return HOST if request.param == "host" else request.getfixturevalue("route")
 
 
 class Draw:

@@ -1,4 +1,4 @@
-"""The type ``ndarray``: its attributes, its operators, its memory and the protocols that share it."""
+"""The type ``ndarray``: its attributes, operators and memory, and the protocols that share it."""
 
 import copy
 import gc
@@ -10,7 +10,7 @@ import weakref
 
 import numpy
 import pytest
-from runtime_support import DTYPES, EFFORT, HOST, Draw, device, route  # noqa: F401
+from runtime_support import DTYPES, EFFORT, HOST, Draw
 
 import kusari
 import kusari_chainerx

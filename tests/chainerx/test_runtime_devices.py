@@ -6,7 +6,7 @@ import threading
 
 import numpy
 import pytest
-from runtime_support import HOST, device, route  # noqa: F401
+from runtime_support import HOST
 
 import kusari
 import kusari.functions as F

@@ -50,6 +50,7 @@ class FunctionNode(NodeShorthands):
     fresh_gradients: ClassVar[bool] = False
 
     _device: Device
+    _is_portable = False  # whether it only calls kernels, and so runs on any device's arrays
     _view_device: Device | None = None  # where a user's methods run, if not on ``_device``
     _hooks: dict[str, hooks.FunctionHook] | None = None
     _input_indexes: Sequence[int] | None = None
@@ -94,7 +95,7 @@ class FunctionNode(NodeShorthands):
             variables.append(x)
             arrays.append(x._array)
         self._device = device = device or host_device()
-        if device.fallback_device is not None:
+        if device.fallback_device is not None and not self._is_portable:
             direct = self._forward_with_routines(variables)
             if direct is not None:
                 return tuple(map(as_variable, direct))

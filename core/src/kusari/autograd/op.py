@@ -43,6 +43,7 @@ class Op(FunctionNode):
     needs_grad: Sequence[bool]
     cache: Cache = None
     _broadcasts = False
+    _is_portable = True
 
     def __call__(self, *inputs: Any) -> Variable:
         """Apply an operation that has one output."""
