@@ -4,6 +4,7 @@ import io
 import threading
 
 import cupy
+import mpi_jobs
 import numpy
 import pytest
 from hypothesis import given, settings
@@ -260,3 +261,22 @@ def test_memory_report(device):
     hook.print_report(file=report)
     name, used, _, calls = report.getvalue().splitlines()[1].split()
     assert (name, used, calls, hook.total_used_bytes()) == ("Exp", "2.00MB", "2", 2**21)
+
+
+@pytest.mark.parametrize("dtype", "efd")
+def test_nccl_sums_in_place_on_a_rank_of_its_own(device, dtype):
+    pytest.importorskip("nvidia.nccl")
+    collectives = device.open_collectives(0, 1, lambda own: [own])
+    x = device.send(normal(1000, dtype=dtype))
+    with cupy.cuda.Stream() as stream:
+        collectives.allreduce(x)
+        stream.synchronize()
+    collectives.close()
+    numpy.testing.assert_array_equal(x.get(), normal(1000, dtype=dtype))
+
+
+def test_nccl_sums_the_gradients_of_two_ranks():
+    pytest.importorskip("mpi4py")
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    mpi_jobs.succeed(2, "checks", "@cupy")

@@ -120,10 +120,11 @@ class MultiNodeCheckpointer(Checkpointer):
         self.path = path if self.path is None else self.path
         self._folder(trainer).discard_partial(glob.escape(self._prefix) + "[0-9]*")
         files = self._files()
-        for file in list(files.values())[-1:]:
-            with file.local() as local, contextlib.suppress(serializers.FileFormatError):
-                serializers.load(local, _OnRanks(None, self.comm.size))
         self._latest = _load_newest_common(self.comm, files, _OnRanks(trainer, self.comm.size))
+        for file in files.values() if self._latest is None else ():  # perhaps of fewer ranks
+            with file.local() as local, contextlib.suppress(serializers.FileFormatError):
+                only_size = _OnRanks(None, self.comm.size)
+                serializers.load(local, only_size, ignore_names=lambda key: key != "_ranks")
         for iteration, file in files.items():  # or two runs' files might later pass for one's
             if self._latest is None or iteration > self._latest:
                 file.remove()

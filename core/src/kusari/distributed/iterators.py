@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sized
 from typing import Any
 
@@ -162,7 +163,8 @@ class _Broadcasting(_Wrapper):
         else:
             stored.keep_for_undo(serializer, self)
         own = {key: getattr(self, key, first) for key, first in _PROGRESS.items()}
-        self._progress = stored.document(serializer, "progress", own)
+        with contextlib.suppress(KeyError):  # ChainerMN does not save it
+            self._progress = stored.document(serializer, "progress", own)
 
 
 def create_multi_node_iterator(

@@ -11,8 +11,8 @@ from typing import Any
 import cupy
 from cupy.cuda import runtime
 
-from kusari.extend import Array, BackendUnavailable, Device, KernelTable, array_kernels
-from kusari_cuda import fused, special
+from kusari.extend import Array, BackendUnavailable, Collectives, Device, KernelTable, array_kernels
+from kusari_cuda import fused, nccl, special
 from kusari_cuda.cupy_launcher import CupyLauncher
 from kusari_cuda.options import Options
 
@@ -79,6 +79,11 @@ class CupyDevice(Device):
     def set_random_state(self, state: Any) -> None:
         with self.create_context():
             self._gpu.random_key = int(state["key"])
+
+    def open_collectives(
+        self, rank: int, size: int, allgather: Callable[[Any], list[Any]]
+    ) -> Collectives | None:
+        return nccl.open_nccl(self, rank, size, allgather)
 
     def wrap_kernel(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
         if self._alone:

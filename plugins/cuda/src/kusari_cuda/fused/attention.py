@@ -46,7 +46,8 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
         if not (suit(query, key) and value.size):
             return NotImplemented
         if bias is None and small_attention.suits(query, key, value):
-            return small_attention.forward(gpu, [query, key, value], causal, scale)
+            y, saved = small_attention.forward(gpu, [query, key, value], causal, scale)
+            return y, (small_attention.backward, saved)
         if query.itemsize == 2:
             return NotImplemented  # the composition keeps the scores in float32
         query, key, value = gpu.packed(query), gpu.packed(key), gpu.packed(value)
@@ -61,22 +62,14 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
             weights = weigh(scores, scores, bias, first_sees, scale)
             product(weights, _span(value, 0, seen), PLAIN, 1.0, _span(y, start, stop))
             bands.append((start, first_sees, weights))
-        return gpu.conform(y, layout.heads_together(y.shape, y.itemsize)), (
-            query,
-            key,
-            value,
-            bands,
-        )
+        y = gpu.conform(y, layout.heads_together(y.shape, y.itemsize))
+        return y, (banded_backward, (query, key, value, bands))
 
-    @table.kernel
-    def attention_grad(*args: Any) -> Any:
-        gy, causal, scale, bias_needed, cache = args[5:]
-        if cache is None or bias_needed:
-            return NotImplemented
-        if type(cache[3]) is not list:
-            return *small_attention.backward(gpu, gy, causal, scale, cache), None
-        (query, key, value, bands), gy = cache, gpu.packed(gy)
-        gquery, gkey, gvalue = (gpu.empty(x.shape, x.dtype) for x in cache[:3])
+    def banded_backward(
+        gpu: Launcher, gy: Array, causal: bool, scale: float, saved: Any
+    ) -> list[Array]:
+        (query, key, value, bands), gy = saved, gpu.packed(gy)
+        gquery, gkey, gvalue = (gpu.empty(x.shape, x.dtype) for x in saved[:3])
         for done, (start, first_sees, weights) in enumerate(reversed(bands)):  # the widest first
             height, seen = weights.shape[2:]
             q, g, gq = (_span(x, start, start + height) for x in (query, gy, gquery))
@@ -86,4 +79,12 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
             product(gscores, _span(key, 0, seen), PLAIN, scale, gq)
             product(gscores, q, LEFT_T, scale, _span(gkey, 0, seen), done > 0)
             product(weights, g, LEFT_T, 1.0, _span(gvalue, 0, seen), done > 0)
-        return gquery, gkey, gvalue, None
+        return [gquery, gkey, gvalue]
+
+    @table.kernel
+    def attention_grad(*args: Any) -> Any:
+        gy, causal, scale, bias_needed, cache = args[5:]
+        if cache is None or bias_needed:
+            return NotImplemented
+        backward, saved = cache  # each way forward names its own way back
+        return *backward(gpu, gy, causal, scale, saved), None

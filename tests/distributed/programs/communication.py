@@ -1,0 +1,116 @@
+"""The communicator itself."""
+
+import copy
+import os
+from unittest import mock
+
+import numpy
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from numpy.testing import assert_array_equal
+
+import kusari
+from kusari import distributed
+from kusari.distributed import sums
+
+
+def check_ranks_and_groups(comm):
+    assert distributed.launched() and copy.deepcopy(comm) is comm
+    assert comm.allgather_obj(comm.rank) == list(range(comm.size))
+    assert (comm.intra_rank, comm.intra_size) == (comm.rank, comm.size)
+    assert (comm.inter_rank, comm.inter_size) == (0, 1)
+    half = comm.split(comm.rank % 2, -comm.rank)
+    assert half.allgather_obj(comm.rank) == list(range(comm.rank % 2, comm.size, 2))[::-1]
+    assert half.intra_size == half.size
+    names = "naive flat dummy pure_nccl hierarchical two_dimensional single_node non_cuda_aware"
+    for name in names.split():
+        assert distributed.create_communicator(name).size == comm.size
+
+
+def check_collectives(comm, device):
+    def same(got, expected):
+        for each, wanted in zip(got, expected, strict=True):
+            assert device.is_array_supported(each)
+            assert_array_equal(device.to_host(each), wanted, strict=True)
+
+    def of(rank, to=0):  # of unlike shapes and dtypes, 0-d and empty too
+        shape = [(), (0, 2), (3, 1, 2), (4,)][(rank + to) % 4]
+        return numpy.full(shape, 10 * rank + to, "efdi"[rank % 4])
+
+    ranks, rank, last = range(comm.size), comm.rank, comm.size - 1
+    own, outgoing = device.send(of(rank)), device.send([of(rank, to) for to in ranks])
+    same(comm.allgather(own), map(of, ranks))
+    same([comm.bcast(own if rank == last else None, root=last)], [of(last)])
+    same([comm.scatter(outgoing if rank == last else None, last)], [of(last, rank)])
+    same(comm.alltoall(outgoing), [of(source, rank) for source in ranks])
+    gathered = comm.gather(own, last)
+    same(gathered, map(of, ranks)) if rank == last else same([], gathered or [])
+    if rank == 0:
+        comm.send(own, last, tag=3)
+        comm.send(outgoing, last)
+    elif rank == last:
+        same([comm.recv(0, tag=3)], [of(0)])
+        same(comm.recv(0), [of(0, to) for to in ranks])
+    halves = device.send(numpy.float16([2048 if rank == 0 else 1]))
+    same([comm.allreduce(halves)], [numpy.float16([2048 + last])])
+
+
+def check_any_strides(comm):
+    @settings(max_examples=25, derandomize=True, deadline=None, database=None)
+    @given(arrays.array_shapes(min_dims=0, min_side=0), st.sampled_from("efdilF"), st.booleans())
+    def check(shape, dtype, frozen):
+        base = numpy.arange(2 * numpy.prod(shape, dtype=int)).reshape(2, *shape[::-1]).T[..., 1]
+        x = numpy.asarray(base + comm.rank, dtype)
+        x.flags.writeable = not frozen
+        before = x.copy()
+        expected = sum(base + rank for rank in range(comm.size))
+        assert_array_equal(comm.allreduce(x), numpy.asarray(expected, dtype), strict=True)
+        for rank, each in enumerate([*comm.allgather(x), comm.bcast(x)]):
+            assert_array_equal(each, base + rank % comm.size)
+            each[...] = 0
+        assert_array_equal(x, before)
+
+    check()
+
+
+def check_long_vectors_go_in_pieces(comm):
+    with mock.patch.object(sums, "LONGEST_MESSAGE", 7):
+        assert_array_equal(comm.allreduce(numpy.arange(30)), numpy.arange(30) * comm.size)
+
+
+def check_objects(comm):
+    assert comm.allreduce_obj([comm.rank]) == list(range(comm.size))
+    assert comm.bcast_obj({"from": comm.rank}, root=1) == {"from": 1}
+    assert comm.gather_obj("é") == (["é"] * comm.size if comm.rank == 0 else None)
+    if comm.rank == 1:
+        comm.send_obj(numpy.ones(2**18), 0, tag=5)
+    elif comm.rank == 0:
+        assert comm.recv_obj(1).sum() == 2**18
+
+
+def check_mistakes_are_errors_and_no_hang(comm):
+    with pytest.raises(distributed.OutOfStep, match="0 is in barrier, but rank 1 is in allgather"):
+        comm.allgather_obj(1) if comm.rank else comm.barrier()
+    with pytest.raises(distributed.OutOfStep, match=r"float64 \(1,\).*float64 \(2,\)"):
+        comm.allreduce(numpy.ones(comm.rank + 1))
+    with pytest.raises(distributed.OutOfStep, match="root=1"):
+        comm.bcast_obj(0, root=comm.rank)
+    for call, message in [
+        (lambda: comm.bcast(numpy.ones(1), root=comm.size), "expected a rank from 0"),
+        (lambda: comm.recv(comm.rank), "its own peer"),
+        (lambda: comm.alltoall([numpy.ones(1)]), "one a rank"),
+        (lambda: comm.allgather("text"), "expected arrays"),
+        (lambda: comm.allreduce(numpy.array(["text"])), "of numbers"),
+        (lambda: comm.set_config("allreduce_grad_dtype", "i"), "a float type"),
+        (lambda: comm.set_config("speed"), "no setting"),
+        (lambda: distributed.create_communicator("gloo"), "expected one of naive"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()
+
+
+def check_cores_are_shared_out(comm):
+    if "OMP_NUM_THREADS" not in os.environ and hasattr(os, "sched_getaffinity"):
+        assert kusari.get_num_threads() == max(1, len(os.sched_getaffinity(0)) // comm.size)
