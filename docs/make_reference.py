@@ -20,6 +20,8 @@ MODULES = """
     kusari.function_hooks kusari.initializers kusari.distributions kusari.optimizers
     kusari.optimizer_hooks kusari.optimizer kusari.dataset kusari.datasets kusari.iterators
     kusari.compiling kusari.session
+    kusari.distributed kusari.distributed.datasets kusari.distributed.extensions
+    kusari.distributed.functions kusari.distributed.iterators kusari.distributed.links
     kusari.serializers kusari.training kusari.training.updaters kusari.training.extensions
     kusari.training.triggers kusari.backend kusari.computational_graph kusari.errors
     kusari.gradient_check kusari.testing kusari.utils kusari.utils.argument kusari.utils.conv

@@ -45,7 +45,8 @@ def strike(trainer):
 
 
 remote = os.environ.get("SNAPSHOT_FS")
-with kusari.Session({"io_conf": {"snapshot_fs": remote}}) if remote else contextlib.nullcontext():
+config = kusari.SessionConfig(io_conf={"snapshot_fs": remote})
+with kusari.Session(config) if remote else contextlib.nullcontext():
     comm = distributed.create_communicator()
     kusari.seed(comm.rank)
     x, t = numpy.random.normal(size=(21, 5)).astype("f"), numpy.random.randint(0, 3, 21)
