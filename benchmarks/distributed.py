@@ -126,7 +126,9 @@ def main() -> None:
         return work(*args.work)
 
     workload = next(each for each in WORKLOADS if each.name == "resnet20")
-    size, rounds = (workload.size | workload.tiny, 1) if args.quick else (workload.size, args.rounds)
+    size, rounds = (
+        (workload.size | workload.tiny, 1) if args.quick else (workload.size, args.rounds)
+    )
     times: dict[tuple[str, int], list[float]] = {}
     for _ in range(rounds):
         for ranks in (1, 2):

@@ -29,7 +29,14 @@ def _zero(device: Device) -> Array:
     return kernels_of(device).full((), 0, FLOAT32)
 
 
-class _Node(FunctionNode):
+class AnyDeviceNode(FunctionNode):
+    """Is written against kernels, so it needs no NumPy or CuPy views of a device's arrays."""
+
+    def _forward_on_views(self, inputs: Arrays) -> Any:
+        return self.forward(inputs)
+
+
+class _Node(AnyDeviceNode):
     """Gives every input a gradient, so that backprop goes on to earlier communication."""
 
     def _gradients(self, found: Sequence[Any], targets: tuple[int, ...]) -> list[Any]:

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from kusari import functions
-from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.distributed.communicator import Communicator
+from kusari.distributed.functions import AnyDeviceNode
 from kusari.functions.batch_norm import ChannelView
 from kusari.kernels.compose import FLOAT64, accumulator_dtype, cast, widen
 from kusari.link import Link
@@ -34,7 +34,7 @@ def left_out() -> Iterator[None]:
         _counted.reset(token)
 
 
-class _Sum(FunctionNode):
+class _Sum(AnyDeviceNode):
     """The sum over the ranks, which is its own gradient."""
 
     def __init__(self, comm: Communicator, on_device: bool) -> None:
@@ -47,7 +47,7 @@ class _Sum(FunctionNode):
         return _Sum(self._comm, self._on_device).apply(grad_outputs)
 
 
-class _Moments(FunctionNode):
+class _Moments(AnyDeviceNode):
     """Each channel's mean and variance over all ranks, for ``x`` (N, C, ...).
 
     It also moves the link's running statistics, so that all of the work is in the graph.
