@@ -44,6 +44,16 @@ def test_a_job_that_fails_in_every_way_ends_with_the_unbroken_weights(tmp_path):
             numpy.testing.assert_equal(dict(got), dict(expected))
 
 
+def test_an_error_before_mpi_has_started_ends_the_job(tmp_path):
+    (tmp_path / "early.py").write_text(
+        "import os, chainermn\n"
+        "assert os.environ['PMI_RANK'] == '0', 'the fault'\n"
+        "chainermn.create_communicator()\n"
+    )
+    status, output = mpi_jobs.run(2, tmp_path / "early.py")
+    assert status != 0 and "AssertionError: the fault" in output
+
+
 def test_checkpoints_go_to_the_sessions_file_system(tmp_path, monkeypatch):
     pytest.importorskip("fsspec")
     monkeypatch.chdir(tmp_path)

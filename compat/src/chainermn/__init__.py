@@ -1,6 +1,5 @@
 """ChainerMN's import paths, leading to ``kusari.distributed``."""
 
-import os as _os
 import sys as _sys
 from types import ModuleType as _Module
 
@@ -55,6 +54,3 @@ for _package, (_source, _files) in _PACKAGES.items():
     _path = _supply(f"{__name__}.{_package}".rstrip("."), _source).__name__
     for _file in _files.split():
         _supply(f"{_path}.{_file}", _source)
-
-if _os.environ.get("CHAINERMN_FORCE_ABORT_ON_EXCEPTION"):
-    _extras.add_hook()

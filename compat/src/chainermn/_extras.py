@@ -6,7 +6,7 @@ from typing import Any
 
 import kusari
 from kusari.distributed import Communicator, CommunicatorBase, create_communicator
-from kusari.distributed.launch import load_mpi
+from kusari.distributed.launch import end_job_on_error
 
 __all__ = [
     "CommunicatorBase",
@@ -34,8 +34,9 @@ MpiCommunicatorBase = PureNcclCommunicator = NonCudaAwareCommunicator = Communic
 
 
 def add_hook() -> None:
-    """Have an uncaught error end all ranks from now on, as making a communicator does."""
-    load_mpi()
+    """Have an uncaught error end all ranks, should another hook have replaced the one for that."""
+    if kusari.distributed.launched():
+        end_job_on_error()
 
 
 def get_build_version() -> int:

@@ -184,7 +184,9 @@ def create_multi_node_checkpointer(
 
 def parse_replica_sets(replica_sets: Iterable[Any], size: int) -> list[set[int]]:
     """The sets of ranks, with one more for those that are in none."""
-    sets = [{each} if isinstance(each, numbers.Integral) else set(each) for each in replica_sets]
+    sets: list[set[Any]] = [
+        {each} if isinstance(each, numbers.Integral) else set(each) for each in replica_sets
+    ]
     rest = set(range(size))
     for each in sets:
         if not each <= rest:

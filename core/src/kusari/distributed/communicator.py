@@ -296,7 +296,7 @@ def create_communicator(
     """Join the job's other ranks. Without a launcher, this process is the only one.
 
     The ranks of a machine share out its cores, unless ``OMP_NUM_THREADS`` or ``set_num_threads``
-    has chosen their threads. From now on an uncaught error on one rank ends them all.
+    has chosen their threads.
 
     Args:
         communicator_name: Any of Chainer's names, and each works on every device. Under 'naive',

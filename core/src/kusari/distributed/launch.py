@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import os
+import signal
 import sys
 import time
 from collections.abc import Sequence, Set
@@ -38,24 +39,39 @@ def share_of_cores(own: Set[int], everyones: Sequence[Set[int]]) -> int:
 
 @functools.cache
 def load_mpi() -> Any:
-    """``mpi4py.MPI``, initialized. From now on an uncaught error ends every rank."""
+    """``mpi4py.MPI``, initialized."""
     if int(os.environ.get("MPI_LOCALNRANKS", 1)) > len(own_cores()):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or MPICH spins as it waits
     mpi = require("mpi4py.MPI", "mpi", "kusari.distributed")
     if mpi.COMM_WORLD.size > 1:
-        sys.excepthook = functools.partial(_end_job, mpi.COMM_WORLD, os.getpid(), sys.excepthook)
+        end_job_on_error()
     return mpi
 
 
-def _end_job(world: Any, owner: int, report: Any, *error: Any) -> None:
-    if os.getpid() != owner:  # a forked child is no rank
-        return report(*error)
+def end_job_on_error() -> None:
+    """Have an uncaught error in this process end every rank, once it has been reported."""
+    if getattr(sys.excepthook, "func", None) is not _end_job:
+        sys.excepthook = functools.partial(_end_job, os.getpid(), sys.excepthook)
+
+
+def _end_job(owner: int, report: Any, kind: type[BaseException], *error: Any) -> None:
+    # A forked child is no rank. Ctrl-C reaches all ranks, and others may still be saving.
+    if os.getpid() != owner or issubclass(kind, KeyboardInterrupt):
+        return report(kind, *error)
+    mpi, world = sys.modules.get("mpi4py.MPI"), None
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+        world = mpi.COMM_WORLD
     try:
-        print(f"Rank {world.rank} of {world.size} failed, which ends the job:", file=sys.stderr)
-        report(*error)
+        who = "A rank" if world is None else f"Rank {world.rank} of {world.size}"
+        print(f"{who} failed, which ends the job:", file=sys.stderr)
+        report(kind, *error)
         for stream in (sys.stderr, sys.stdout):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         time.sleep(0.2)  # the launcher drops the output that it has not yet passed on
     finally:
-        world.Abort(1)
+        if world is not None:
+            world.Abort(1)
+        # After a mere exit, MPICH's launcher would let the others wait for this rank to start MPI.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)

@@ -70,7 +70,7 @@ class Sums:
             collectives.allreduce(flat)
             return lambda: flat
         wire = flat.dtype if dtype is None else numpy.promote_types(dtype, numpy.float32)
-        host = numpy.require(device.to_host(flat), wire, "CW")
+        host = numpy.require(device.to_host(flat), wire, ["C", "W"])
         pieces = [host[at : at + LONGEST_MESSAGE] for at in range(0, host.size, LONGEST_MESSAGE)]
         if not overlap or mpi.Query_thread() != mpi.THREAD_MULTIPLE:
             for piece in pieces:
