@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kusari.trees import leaves_of
+from kusari.trees import children_of, leaves_of, mapped
 from kusari.types import Array, Shape
 
 if TYPE_CHECKING:
+    from kusari.devices.device import Device
     from kusari.devices.dispatch import DeviceKernels
 
 
@@ -21,13 +22,18 @@ class Value:
         shape: An array's shape, the same in every run; its strides may vary. ``None`` for what is
             no array: a number, a kernel's cache, or any Python object.
         dtype: An array's dtype.
+        device: The device that such a bare array belongs to.
         slot: Its place among the plan's ``slots``. Values that never live at once share a place.
     """
 
-    __slots__ = ("dtype", "shape", "slot")
+    __slots__ = ("device", "dtype", "shape", "slot")
 
-    def __init__(self, shape: Shape | None = None, dtype: Any = None) -> None:
-        self.shape, self.dtype, self.slot = shape, dtype, -1
+    def __init__(self, shape: Shape | None = None, dtype: Any = None, device: Any = None) -> None:
+        self.shape, self.dtype, self.device, self.slot = shape, dtype, device, -1
+
+    def like(self, shape: Shape | None = None) -> Value:
+        """Another value for such an array, or for one of another ``shape``."""
+        return Value(self.shape if shape is None else shape, self.dtype, self.device)
 
     @property
     def nbytes(self) -> int:
@@ -58,8 +64,8 @@ class Call:
         name: The kernel's name, or a description of the callback.
         kernels: Where to find the kernel; ``None`` for a callback.
         function: What to call, in either case.
-        args: Nested tuples and lists of values, and of plain objects that are passed as they are.
-        result: A value, ``None``, or nested tuples and lists of those, as ``function`` returns.
+        args: Nested containers of values, and of plain objects that are passed as they are.
+        result: A value, ``None``, or nested containers of those, as ``function`` returns.
         place: The line that made the call.
         writes: Whether it may change arrays in place, or anything else that calls can read.
         ordered: Whether it must run, and in its turn, even if nothing uses its result.
@@ -88,6 +94,25 @@ class Call:
     def __post_init__(self) -> None:
         self.reads, self.makes = values_in(self.args), values_in(self.result)
 
+    def flat(self) -> Callable[..., list[Any]]:
+        """The call as a function from the objects for ``reads`` to those for ``makes``."""
+
+        def call(*given: Any) -> list[Any]:
+            supply, made = iter(given), list[Any]()
+            args = mapped(lambda leaf: next(supply) if type(leaf) is Value else leaf, self.args)
+            _pick(self.result, self.function(*args), made)
+            return made
+
+        return call
+
+
+def _pick(result: Any, returned: Any, made: list[Any]) -> None:
+    if type(result) is Value:
+        made.append(returned)
+    elif result is not None:
+        for each, part in zip(children_of(result), children_of(returned), strict=True):
+            _pick(each, part, made)
+
 
 @dataclass(eq=False)
 class Plan:
@@ -106,6 +131,11 @@ class Plan:
     calls: list[Call]
     outputs: list[Value]
     slots: int = 0
+
+    def devices(self) -> set[Device]:
+        """Those that its arrays belong to."""
+        made = (value for call in self.calls for value in call.makes)
+        return {value.device for value in (*self.inputs, *self.constants, *made)} - {None}
 
 
 #: Runs a plan: takes its inputs and returns its outputs. Several threads may call it at once.

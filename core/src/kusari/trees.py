@@ -23,6 +23,12 @@ def _open(node: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
     return None
 
 
+def children_of(container: Any) -> Iterable[Any]:
+    """What a container holds directly; nothing for a leaf."""
+    opened = _open(container)
+    return () if opened is None else opened[1]
+
+
 def _close(kind: Any, keys: tuple[Any, ...] | None, children: list[Any]) -> Any:
     if keys is None:
         return kind(children) if kind is tuple or kind is list else kind._make(children)

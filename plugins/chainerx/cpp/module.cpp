@@ -1,7 +1,7 @@
 // The module `kusari_chainerx._runtime`; _runtime.pyi says what its functions do.
 #include <nanobind/nanobind.h>
 
-#include "ndarray/ndarray.hpp"
+#include "executor/program.hpp"
 
 namespace nb = nanobind;
 using namespace kusari;
@@ -63,6 +63,29 @@ nb::object adopt_kernel(nb::handle function, nb::handle device) {
     return result_of(bound->kernel->name, [&] { return kernel_function({*bound}, device.ptr()); });
 }
 
+constexpr const char* kProgram = "kusari_chainerx.program";
+
+const executor::Program& program_in(nb::handle capsule) {
+    const void* const program = PyCapsule_GetPointer(capsule.ptr(), kProgram);
+    if (!program) throw nb::python_error();
+    return *static_cast<const executor::Program*>(program);
+}
+
+nb::object make_program(nb::handle start, nb::handle inputs, nb::handle instructions,
+                        nb::handle outputs, nb::handle device) {
+    return result_of("compile", [&] {
+        const auto* const program = new executor::Program(
+            start.ptr(), inputs.ptr(), instructions.ptr(), outputs.ptr(), device.ptr());
+        const auto destroy = [](void* self) noexcept { delete static_cast<executor::Program*>(self); };
+        return Ref::steal(nb::capsule(program, kProgram, destroy).release().ptr());
+    });
+}
+
+nb::object run_program(nb::handle capsule, nb::handle functions, nb::handle inputs) {
+    const executor::Program& program = program_in(capsule);
+    return result_of("compile", [&] { return program.run(functions.ptr(), inputs.ptr()); });
+}
+
 }  // namespace
 
 NB_MODULE(_runtime, m) {
@@ -75,6 +98,11 @@ NB_MODULE(_runtime, m) {
     m.def("unwrap", unwrap, nb::arg().none(), nb::arg());
     m.def("own_kernel", own_kernel);
     m.def("adopt_kernel", adopt_kernel);
+    m.def("is_compiled", [](nb::handle function) { return !line_in(function.ptr()).empty(); });
+    m.def("make_program", make_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+          nb::arg().none());
+    m.def("run_program", run_program);
+    m.def("python_calls", [](nb::handle capsule) { return program_in(capsule).python_calls(); });
     m.def("set_first_device", [](nb::handle device) { set_first_device(device.ptr()); });
     m.def("instruction_set", [] { return loops().name; });
     m.def("thread_count", thread_count);

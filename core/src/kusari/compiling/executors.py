@@ -3,55 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from dataclasses import replace
 from typing import Any
 
 from kusari.configuration import config
 from kusari.devices.dispatch import DeviceKernels
 from kusari.plan import Call, Executor, Plan, Runner, Value, values_in
 from kusari.plugins.loader import plugins
-from kusari.trees import mapped
 
 _Slots = list[Any]
 
 
-def _fetcher(args: tuple[Any, ...], slots: _Slots) -> Callable[[_Slots], Any]:
-    """What gets a call's arguments from the slots, to which it may add the plain ones."""
-    if len(args) < 2 or any(type(each) is not Value and values_in(each) for each in args):
-        return lambda now: mapped(lambda x: now[x.slot] if type(x) is Value else x, args)
-    places = []
-    for each in args:
+def _step(call: Call, slots: _Slots) -> Callable[[_Slots], None]:
+    """What makes a call on the slots, to which this may add the call's plain arguments."""
+    nested = any(type(each) is not Value and values_in(each) for each in call.args)
+    if nested or type(call.result) is not Value:
+        flat = call.flat()
+        reads, makes = ([value.slot for value in each] for each in (call.reads, call.makes))
+
+        def step(now: _Slots) -> None:
+            for slot, made in zip(makes, flat(*[now[slot] for slot in reads]), strict=True):
+                now[slot] = made
+
+        return step
+    function, places, target = call.function, [], call.result.slot
+    for each in call.args:
         if type(each) is not Value:
             slots.append(each)
         places.append(each.slot if type(each) is Value else len(slots) - 1)
-    return itemgetter(*places)
+
+    def simple_step(now: _Slots) -> None:
+        now[target] = function(*[now[place] for place in places])
+
+    return simple_step
 
 
-def _store(result: Any, made: Any, slots: _Slots) -> None:
-    if type(result) is Value:
-        slots[result.slot] = made
-    elif result is not None:
-        for each, part in zip(result, made.values() if type(made) is dict else made, strict=True):
-            _store(each, part, slots)
-
-
-def loop(plan: Plan, function_of: Callable[[Call], Any] = lambda call: call.function) -> Runner:
+def loop(plan: Plan) -> Runner:
     """A runner that makes each call from Python."""
     start: _Slots = [None] * plan.slots
     for value, array in plan.constants.items():
         start[value.slot] = array
-    steps = [
-        (function_of(call), _fetcher(call.args, start), call.result, [v.slot for v in call.drops])
-        for call in plan.calls
-    ]
+    steps = [(_step(call, start), [value.slot for value in call.drops]) for call in plan.calls]
     given, wanted = [value.slot for value in plan.inputs], [value.slot for value in plan.outputs]
 
     def run(inputs: Sequence[Any]) -> Sequence[Any]:
         slots = start.copy()
         for slot, each in zip(given, inputs, strict=True):
             slots[slot] = each
-        for function, fetch, result, drops in steps:
-            _store(result, function(*fetch(slots)), slots)
+        for step, drops in steps:
+            step(slots)
             for slot in drops:
                 slots[slot] = None
         return [slots[slot] for slot in wanted]
@@ -66,10 +66,11 @@ def observed(plan: Plan) -> Runner:
         for kernels in {call.kernels for call in plan.calls}
         if kernels is not None
     }
-    return loop(
-        plan,
-        lambda call: getattr(watched[call.kernels], call.name) if call.kernels else call.function,
-    )
+    calls = [
+        replace(call, function=getattr(watched[call.kernels], call.name)) if call.kernels else call
+        for call in plan.calls
+    ]
+    return loop(replace(plan, calls=calls))
 
 
 def executors(name: str | None = None) -> list[Executor]:

@@ -21,7 +21,7 @@ from kusari.types import Array
 
 #: A node's place in a graph, as against what its author keeps in it.
 _GRAPH = ("inputs", "outputs", "rank", "_device", "_kept_inputs", "_kept_outputs", "_hooks")
-_OWN = (*_GRAPH, "_input_indexes", "_output_indexes", "_node", "_unapplied_node")
+_OWN = (*_GRAPH, "_input_indexes", "_output_indexes", "_view_device", "_node", "_unapplied_node")
 
 
 def _references(state: dict[str, Any], name: str) -> int:
@@ -90,7 +90,7 @@ def record_forward(
         twin._real._input_indexes,
         twin._real._output_indexes,
     )
-    vars(node).update(_twin=twin, _remembers=bool(news))
+    vars(node).update(_twin=twin, _remembers=bool(news), _view_device=twin._real._view_device)
     return results
 
 

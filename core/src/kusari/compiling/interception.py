@@ -213,6 +213,8 @@ _DEVICE_METHODS: dict[str, _Method] = {
     "is_array_supported": lambda _, __, method, array: method(real(array)),
     "to_host": lambda _, __, method, array: method(looked_at(array, "a copy to the host")),
     "from_host": lambda _, __, method, array: method(looked_at(array, "from_host")),
+    "wrap": lambda _, __, method, array: method(looked_at(array, "wrap")),
+    "unwrap": lambda _, __, method, array: method(looked_at(array, "unwrap")),
     "send_array": _send,
     # F.forget rewinds the generators.
     "random_state": lambda to, _, method: to.call_back("random_state", method, whole=True),

@@ -15,7 +15,7 @@ from kusari.compiling.errors import Obstacle, ReplayError, users_line
 from kusari.compiling.tracer import Traced, Tracer, real
 from kusari.configuration import Mode, config, using_config
 from kusari.devices.dispatch import DeviceKernels
-from kusari.devices.registry import is_array, to_host
+from kusari.devices.registry import device_of, is_array, to_host
 from kusari.errors import describe
 from kusari.kernels import DECLARATIONS, Declaration, Kernels
 from kusari.plan import Call, Place, Plan, Value
@@ -34,6 +34,10 @@ def running() -> Recorder | None:
 def checksum(array: Array) -> int:
     """A digest of an array's values."""
     return zlib.crc32(numpy.ascontiguousarray(to_host(array)).reshape(-1).view(numpy.uint8))
+
+
+def _value_for(array: Array) -> Value:
+    return Value(array.shape, array.dtype, device_of(array))
 
 
 def kernel_call(
@@ -166,12 +170,12 @@ class Recorder:
     def trace(self, result: Any) -> Traced:
         """A stand-in with a new value."""
         if is_array(result):
-            return Tracer(result, Value(result.shape, result.dtype), self)
+            return Tracer(result, _value_for(result), self)
         return Traced(result, Value(), self)
 
     def input(self, array: Array) -> Tracer:
         """A stand-in for an array that a replay is given. The bare array now means it too."""
-        tracer = Tracer(array, Value(array.shape, array.dtype), self)
+        tracer = Tracer(array, _value_for(array), self)
         self._known.setdefault(id(array), tracer)
         self.forms[self.value_of(tracer)] = type(array), array.shape, array.dtype
         return tracer
@@ -194,7 +198,7 @@ class Recorder:
             return leaf
         value = self._constant_of.get(id(leaf))
         if value is None:
-            value = self._constant_of[id(leaf)] = Value(leaf.shape, leaf.dtype)
+            value = self._constant_of[id(leaf)] = _value_for(leaf)
             with self.paused():
                 self.constants[value], self.checksums[value] = leaf, checksum(leaf)
         return value
@@ -274,7 +278,7 @@ class Recorder:
         calls, copies = list(self.calls), {}
         for value in dict.fromkeys(outputs):
             if value in shared and value not in written:
-                copies[value] = copy = Value(value.shape, value.dtype)
+                copies[value] = copy = value.like()
                 calls.append(Call("array.copy", None, _copy, (value,), copy, users_line()))
         return Plan(inputs, self.constants, calls, [copies.get(each, each) for each in outputs])
 

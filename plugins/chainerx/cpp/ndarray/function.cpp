@@ -131,6 +131,13 @@ std::vector<Bound> line_of(std::string_view name) {
     return line;
 }
 
+std::vector<Bound> line_in(PyObject* function) {
+    if (const Bound* const bound = bound_kernel(function)) return {*bound};
+    if (!Py_IS_TYPE(function, function_type)) return {};
+    const Function& self = *reinterpret_cast<Function*>(function);
+    return {self.line, self.line + self.count};
+}
+
 void make_function_type() {
     PyType_Slot slots[] = {
         {Py_tp_call, slot(PyVectorcall_Call)}, {Py_tp_traverse, slot(visit_parts)},

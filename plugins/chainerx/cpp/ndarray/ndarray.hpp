@@ -37,6 +37,8 @@ Ref unwrap_array(ArrayObject* array);
 Ref kernel_function(std::vector<Bound> line, PyObject* device);
 // This module's kernels of that name, in the order in which to ask them.
 std::vector<Bound> line_of(std::string_view name);
+// The kernels behind such a function, or behind one of bind_kernel; none for any other object.
+std::vector<Bound> line_in(PyObject* function);
 
 // For module.cpp.
 Ref make_ndarray_type();

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 from typing import Any
 
-from kusari.extend import Backend, hookimpl
+from kusari.extend import Backend, Executor, hookimpl
 from kusari_chainerx import _runtime
 from kusari_chainerx.arrays import from_dlpack, ndarray
 from kusari_chainerx.devices import HOST, Route
@@ -25,6 +25,13 @@ def release_memory() -> None:
 @hookimpl
 def kusari_backends() -> list[Backend]:
     return list(_BACKENDS)
+
+
+@hookimpl
+def kusari_executors() -> list[Executor]:
+    from kusari_chainerx import executor
+
+    return [Executor("chainerx", executor.prepare)]
 
 
 @hookimpl

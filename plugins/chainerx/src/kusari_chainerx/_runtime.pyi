@@ -37,6 +37,25 @@ def own_kernel(name: str, device: object, /) -> Callable[..., Any] | None:
 def adopt_kernel(function: object, device: object, /) -> Callable[..., Any] | None:
     """The same for another compiled plugin's kernel, if it follows the shared convention."""
 
+def is_compiled(function: object, /) -> bool:
+    """Whether it is a kernel that a program can call directly."""
+
+def make_program(
+    start: list[Any],
+    inputs: list[int],
+    instructions: list[Any],
+    outputs: list[int],
+    device: object,
+    /,
+) -> object:
+    """A program over slots that begin as ``start``; a ``device`` of ``None`` means NumPy's arrays."""
+
+def run_program(program: object, functions: tuple[Any, ...], inputs: Any, /) -> list[Any]:
+    """Its outputs. ``functions`` has what each instruction calls if no compiled kernel takes it."""
+
+def python_calls(program: object, /) -> int:
+    """How often it has called one of those functions."""
+
 def set_first_device(device: object, /) -> None: ...
 def instruction_set() -> str: ...
 def thread_count() -> int: ...

@@ -54,7 +54,7 @@ class _Chain:
             return False
         if addend and self.args[2] is None and not any(epilogue) and _is_per_channel(addend, y):
             assert call.kernels is not None
-            bias = self.args[2] = Value(y.shape[1:2], y.dtype)
+            bias = self.args[2] = y.like(y.shape[1:2])
             self.before = [
                 kernel_call(call.kernels, "reshape", (addend, bias.shape), bias, call.place)
             ]

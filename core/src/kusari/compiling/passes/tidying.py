@@ -49,8 +49,7 @@ def unfold_accumulations(plan: Plan) -> None:
     for place, recorded in enumerate(plan.calls):
         call = _renamed(recorded, names)
         if call.kernels and call.name == "accumulate" and call.args[0] in private:
-            target = call.args[0]
-            total = names[recorded.args[0]] = Value(target.shape, target.dtype)
+            total = names[recorded.args[0]] = call.args[0].like()
             call = kernel_call(call.kernels, "add", call.args, total, call.place)
         if call.view:
             private.difference_update(call.reads)

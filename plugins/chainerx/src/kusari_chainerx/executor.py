@@ -1,0 +1,93 @@
+"""Runs the plans of ``kusari.compile`` in C++, on the host arrays of any plugin.
+
+Compiled kernels, iDeep's too, are called directly and without the GIL. Whatever none of them takes
+goes to the Python function that eager code would have called.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy
+
+from kusari.extend import (
+    DECLARATIONS,
+    Call,
+    Device,
+    Plan,
+    Runner,
+    Value,
+    array_kernels,
+    get_device,
+    values_in,
+)
+from kusari_chainerx import _runtime
+from kusari_chainerx.devices import HOST, HostDevice
+
+# The forms of a pattern, as in cpp/executor/program.hpp.
+_LITERAL, _COPY, _MOVE, _TUPLE, _LIST = range(5)
+_Pattern = tuple[int, Any]
+
+
+def _pattern(tree: Any, uses_left: Counter[Value]) -> _Pattern:
+    """``uses_left`` counts down the values that die here: their last use moves them."""
+    if type(tree) is Value:
+        uses_left[tree] -= 1
+        return _COPY if uses_left[tree] else _MOVE, tree.slot
+    if not values_in(tree):
+        return _LITERAL, tree
+    return _LIST if type(tree) is list else _TUPLE, [_pattern(each, uses_left) for each in tree]
+
+
+def _line(call: Call) -> Iterator[tuple[Any, object]]:
+    """The compiled kernels to ask, each with the label of its caches."""
+    assert call.kernels is not None
+    for table in call.kernels.tables:
+        if table is array_kernels(numpy):
+            if own := _own_kernel(call.name):
+                yield own, _own_kernel
+        elif (kernel := table.kernels.get(call.name)) is not None:
+            if not _runtime.is_compiled(kernel):
+                return
+            yield kernel, table
+
+
+@functools.cache
+def _own_kernel(name: str) -> Callable[..., Any] | None:
+    return _runtime.own_kernel(name, HOST.get_device(0))
+
+
+def _instruction(call: Call, home: Device) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The Python function for a call, and the fields of its ``Instruction``."""
+    dying = Counter(value for value in call.reads if value in call.drops)
+    drops = [value.slot for value in call.drops if value not in dying]
+    if call.kernels is None or call.kernels.device.memory is not home:
+        args = [_pattern(value, dying) for value in call.reads]
+        result = _pattern(call.makes, Counter())
+        return call.flat(), ([], args, result, drops, False, False, True)
+    declared, args = DECLARATIONS[call.name], [_pattern(each, dying) for each in call.args]
+    result, caches = _pattern(call.result, Counter()), (declared.makes_cache, declared.takes_cache)
+    return call.function, (list(_line(call)), args, result, drops, *caches, False)
+
+
+def prepare(plan: Plan) -> Runner | None:
+    """Take a plan that computes on NumPy's arrays, or on those of one ``'native:N'``."""
+    host, devices = get_device("@numpy"), plan.devices()
+    own = [device for device in devices if isinstance(device, HostDevice)]
+    if len(own) > 1 or not devices <= {host, *own}:
+        return None
+    pairs = [_instruction(call, own[0] if own else host) for call in plan.calls]
+    start = [None] * plan.slots
+    for value, array in plan.constants.items():
+        start[value.slot] = array
+    program = _runtime.make_program(
+        start,
+        [value.slot for value in plan.inputs],
+        [fields for _, fields in pairs],
+        [value.slot for value in plan.outputs],
+        own[0] if own else None,
+    )
+    return functools.partial(_runtime.run_program, program, tuple(each for each, _ in pairs))
