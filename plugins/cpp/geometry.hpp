@@ -25,6 +25,7 @@ public:
         if (size_ == kMaxAxes) throw Unsupported{"more than 16 axes"};
         values_[size_++] = value;
     }
+    void pop() { values_[--size_] = 0; }
     Index& operator[](Index axis) { return values_[axis]; }
     Index operator[](Index axis) const { return values_[axis]; }
     Index& back() { return values_[size_ - 1]; }

@@ -150,6 +150,27 @@ void multiply(const Product& p) {
     });
 }
 
+Value multiply(const Value& left, bool transpose_a, const Value& right, bool transpose_b,
+               const float* bias, bool always) {
+    const Array &a = left.as_array(), &b = right.as_array();
+    const Index m = a.shape[transpose_a], k = a.shape[!transpose_a], n = b.shape[!transpose_b];
+    if (always || !m || !n || k != b.shape[transpose_b] || double(m) * n * k > kSmallProduct) {
+        const Tensor x(left), y(right);
+        return multiply(transpose_a ? transposed(x) : x, transpose_b ? transposed(y) : y, bias,
+                        always)
+            .owner;
+    }
+    const auto matrix = [](const Array& x, bool transpose) {
+        const Index rows = x.shape[transpose], columns = x.shape[!transpose];
+        return Matrix{x.elements<float>(), rows == 1 ? columns : x.strides[transpose],
+                      columns == 1 ? 1 : x.strides[!transpose]};
+    };
+    Value c = new_array(DType::kFloat32, {m, n});
+    multiply({m, n, k, matrix(a, transpose_a), matrix(b, transpose_b),
+              c.as_array().elements<float>(), n, bias});
+    return c;
+}
+
 Tensor transposed(Tensor x) {
     std::swap(x.shape[x.ndim() - 2], x.shape.back());
     std::swap(x.strides[x.ndim() - 2], x.strides.back());

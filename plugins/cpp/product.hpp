@@ -9,6 +9,10 @@ namespace kusari {
 // Unless `always`, small and flat matrices do without a primitive.
 Tensor multiply(Tensor a, Tensor b, const float* bias, bool always);
 
+// The same for two float32 matrices, with less fixed cost.
+Value multiply(const Value& a, bool transpose_a, const Value& b, bool transpose_b,
+               const float* bias, bool always);
+
 // By the own loops, on all threads. It needs no primitive for each shape.
 void multiply(const Product&);
 

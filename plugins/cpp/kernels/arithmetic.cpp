@@ -34,15 +34,27 @@ Value broadcasting(const Call& call, MapLoop loop) {
     return y.owner;
 }
 
-// The short way for a small C-contiguous array and a number at `position`. None for other arrays.
-Value with_number(const Call& call, int position, MapLoop loop) {
+// The short way for a small C-contiguous array, and at `position` a number or a contiguous array
+// of its last axes. None for others.
+Value with_repeated(const Call& call, int position, MapLoop loop) {
     constexpr Index kMost = 1024;
     const Array& x = call[1 - position].as_array();
-    if (x.size > kMost || !x.is_contiguous()) return {};
-    alignas(64) float numbers[kMost];
-    const float number = call[position].as_real(), *operands[2];
-    loops().gather(1, x.size, {&number, 0, 0}, numbers, 0);
-    operands[position] = numbers;
+    const Geometry& part = geometry_of(call[position]);
+    if (!x.size || x.size > kMost || !x.is_contiguous() || !part.is_contiguous() ||
+        !std::equal(part.shape.begin(), part.shape.end(), x.shape.end() - part.ndim())) {
+        return {};
+    }
+    alignas(64) float repeated[kMost];
+    const float number = call[position].is_array() ? 0 : call[position].as_real();
+    const float* const row =
+        call[position].is_array() ? call[position].as_array().elements<float>() : &number;
+    if (part.size == 1) {
+        loops().gather(1, x.size, {row, 0, 0}, repeated, 0);
+    } else {
+        loops().gather(x.size / part.size, part.size, {row, 0, 1}, repeated, part.size);
+    }
+    const float* operands[2];
+    operands[position] = repeated;
     operands[1 - position] = x.elements<float>();
     Value y = call.spares(1 - position) ? call[1 - position] : new_array(DType::kFloat32, x.shape);
     loop(x.size, operands[0], operands[1], y.as_array().elements<float>(), 0);
@@ -54,8 +66,9 @@ Value combine(const Call& call, MapLoop loop) {
     if (!(first || second) || !(first || is_weak(call[0])) || !(second || is_weak(call[1]))) {
         return hand_over();
     }
-    Value y = first && second ? map_if_contiguous<2>(call, loop, kCheap, 0)
-                              : with_number(call, first ? 1 : 0, loop);
+    const int more = geometry_of(call[0]).ndim() - geometry_of(call[1]).ndim();
+    Value y = first && second && !more ? map_if_contiguous<2>(call, loop, kCheap, 0)
+                                       : with_repeated(call, more > 0 || !second, loop);
     return y.is_none() ? broadcasting(call, loop) : std::move(y);
 }
 
@@ -66,26 +79,35 @@ Value binary(const Call& call) {
 
 template <bool Adds>
 Value update(const Call& call) {
-    const Tensor target = plain_array(call[0]), source = plain_array(call[1]);
-    if (!target || !source || !(target.shape == source.shape)) return hand_over();
-    const Dims order = target.order();
-    const auto written = target.extent(), read = source.extent();
-    const bool overlap = written.first < read.second && read.first < written.second;
-    if (overlap || !target.is_dense(order) || !call[0].as_array().writeable) {
+    if (!is_plain(call[0]) || !is_plain(call[1])) return hand_over();
+    const Array &target = call[0].as_array(), &source = call[1].as_array();
+    if (target.shape != source.shape || !target.writeable) return hand_over();
+    float *const to = target.elements<float>(), *const from = source.elements<float>();
+    const auto written = target.span(), read = source.span();
+    if (to + written.first < from + read.second && from + read.first < to + written.second) {
         return hand_over();
     }
+    if (target.is_contiguous() && source.is_contiguous()) {
+        map_contiguous(Adds ? loops().add : loops().copy, kCheap, 0, target.size, Adds ? to : from,
+                       from, to);
+        return none();
+    }
+    const Dims order = target.order();
+    if (!target.is_dense(order)) return hand_over();
+    const Tensor y(call[0]), x(call[1]);
     if (Adds) {
-        traverse(loops().add, 1, 0, target, source, target, order);
+        traverse(loops().add, kCheap, 0, y, x, y, order);
     } else {
-        traverse(loops().copy, 1, 0, source, {}, target, order);
+        traverse(loops().copy, kCheap, 0, x, {}, y, order);
     }
     return none();
 }
 
 // Takes sums over axes that are neighbours in memory, which makes x (outer, summed, inner).
 Value sum(const Call& call) {
-    const Tensor x = plain_array(call[0]);
-    if (!x || !x.size) return hand_over();
+    if (!is_plain(call[0]) || !call[0].as_array().size) return hand_over();
+    const Array& x = call[0].as_array();
+    const float* const data = x.elements<float>();
     const Dims order = x.order();
     if (!x.is_dense(order)) return hand_over();
     Dims shape = x.shape;
@@ -105,23 +127,23 @@ Value sum(const Call& call) {
     }
     const Loops& simd = loops();
     Tensor y = empty(shape, order);
-    if (outer == 1) {
+    if (outer == 1 && x.size >= kParallelWork) {
         const auto totals =
             parallel_totals(summed, inner, inner, [&](Index i, Index end, double* to) {
-                if (inner == 1) *to = simd.sum(end - i, x.data + i);
-                if (inner > 1) simd.column_sums(end - i, inner, x.data + i * inner, to);
+                if (inner == 1) *to = simd.sum(end - i, data + i);
+                if (inner > 1) simd.column_sums(end - i, inner, data + i * inner, to);
             });
         std::copy_n(totals.begin(), inner, y.data);
     } else if (inner == 1) {
         parallel_each(outer, summed,
-                      [&](Index i) { y.data[i] = simd.sum(summed, x.data + i * summed); });
+                      [&](Index i) { y.data[i] = simd.sum(summed, data + i * summed); });
     } else {
-        const Scratch scratch(thread_count() * (inner + 8) * sizeof(double));
+        const Scratch scratch(team_for(outer, summed * inner) * (inner + 8) * sizeof(double));
         parallel_for(outer, summed * inner, [&](Index begin, Index end, int thread) {
             double* const totals = scratch.data<double>() + thread * (inner + 8);
             for (Index i = begin; i < end; ++i) {
                 std::fill_n(totals, inner, 0.);
-                simd.column_sums(summed, inner, x.data + i * summed * inner, totals);
+                simd.column_sums(summed, inner, data + i * summed * inner, totals);
                 std::copy_n(totals, inner, y.data + i * inner);
             }
         });

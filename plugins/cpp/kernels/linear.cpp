@@ -9,10 +9,10 @@ Value matmul(const Call& call) {
 }
 
 Value linear(const Call& call) {
-    const Tensor x = call.input(0), W = call.input(1);
+    const Array &x = float32_of(call[0]), &W = float32_of(call[1]);
     expect(x.ndim() == 2 && W.ndim() == 2, "x (N, I) and W (O, I)");
     const Tensor b = call.optional_vector(2, W.shape[0]);
-    return multiply(x, transposed(W), b.data, call.always).owner;
+    return multiply(call[0], false, call[1], true, b.data, call.always);
 }
 
 Value linear_epilogue(const Call& call) {
@@ -23,29 +23,31 @@ Value linear_epilogue(const Call& call) {
     return y.owner;
 }
 
-Tensor column_sums(const Tensor& matrix) {
-    const Tensor x = dense(matrix);
+Value column_sums(const Value& matrix) {
+    const Array& x = matrix.as_array();
+    if (!x.is_contiguous()) return column_sums(dense(Tensor(matrix)));
     const Index n = x.shape[1];
     const auto totals =
         parallel_totals(n ? x.shape[0] : 0, n, n, [&](Index i, Index end, double* to) {
-            loops().column_sums(end - i, n, x.data + i * n, to);
+            loops().column_sums(end - i, n, x.elements<float>() + i * n, to);
         });
-    Tensor sums = empty({n});
-    std::copy_n(totals.begin(), n, sums.data);
+    Value sums = new_array(DType::kFloat32, {n});
+    std::copy_n(totals.begin(), n, sums.as_array().elements<float>());
     return sums;
 }
 
 Value linear_grad(const Call& call) {
-    const Tensor x = call.input(0), W = call.input(1), gy = call.input(2);
+    const Array &x = float32_of(call[0]), &W = float32_of(call[1]), &gy = float32_of(call[2]);
     expect(x.ndim() == 2 && W.ndim() == 2 && x.shape[1] == W.shape[1] &&
                gy.shape == Dims{x.shape[0], W.shape[0]},
            "x (N, I), W (O, I) and gy (N, O)");
     const Sequence& flags = items_of(call[3]);
     expect(flags.size() == 3, "three flags");
     const auto needed = [&](int i) { return truth_of(flags[i]); };
-    const Tensor gx = needed(0) ? multiply(gy, W, nullptr, call.always) : Tensor{};
-    const Tensor gW = needed(1) ? multiply(transposed(gy), x, nullptr, call.always) : Tensor{};
-    return tuple_of(gx, gW, needed(2) ? column_sums(gy) : Tensor{});
+    return tuple_of(
+        needed(0) ? multiply(call[2], false, call[1], false, nullptr, call.always) : none(),
+        needed(1) ? multiply(call[2], true, call[0], false, nullptr, call.always) : none(),
+        needed(2) ? column_sums(call[2]) : none());
 }
 
 const SharedRegistration registration{

@@ -41,21 +41,20 @@ public:
         extents_.reserve(Lists * count);
         for (Index position = 0; position < count; ++position) {
             Entry entry{};
-            Dims shape, order;
+            const Array& first = float32_of(call[0].items()[position]);
+            const bool c_ordered = first.is_contiguous();
             for (int i = 0; i < Lists; ++i) {
                 const Value& item = call[i].items()[position];
-                const Array& array =
-                    i == kGradients ? float32_of(item) : writeable_float32_of(item);
-                if (i == 0) shape = array.shape, order = array.order();
-                expect(array.shape == shape, "arrays of one shape at each position");
+                const bool writes = i != kGradients;
+                const Array& array = writes ? writeable_float32_of(item) : float32_of(item);
+                expect(array.shape == first.shape, "arrays of one shape at each position");
                 float* data = array.elements<float>();
-                if (const auto [low, high] = array.span(); array.size) {
-                    extents_.push_back({{data + low, data + high}, i != kGradients});
-                }
-                if (!array.is_dense(order)) {
-                    if (i != kGradients)
-                        throw Unsupported{"a parameter or a state with odd strides"};
-                    data = copies_.emplace_back(copy_of(Tensor(item), order)).data;
+                const bool fits = c_ordered ? array.is_contiguous() : array.is_dense(first.order());
+                const auto [low, high] = fits ? std::pair(Index{0}, array.size) : array.span();
+                if (array.size) extents_.push_back({data + low, data + high, writes});
+                if (!fits) {
+                    if (writes) throw Unsupported{"a parameter or a state with odd strides"};
+                    data = copies_.emplace_back(copy_of(Tensor(item), first.order())).data;
                 }
                 entry.data[i] = data;
                 entry.size = array.size;
@@ -88,23 +87,28 @@ public:
 private:
     // Whether memory that is written is also reached through another array.
     bool overlaps() {
-        std::sort(extents_.begin(), extents_.end());
+        std::sort(extents_.begin(), extents_.end(),
+                  [](const Extent& a, const Extent& b) { return a.low < b.low; });
         const float *touched = nullptr, *written = nullptr;
-        for (const auto& [extent, writes] : extents_) {
-            if (extent.first < (writes ? touched : written)) return true;
-            touched = std::max(touched, extent.second);
-            if (writes) written = extent.second;
+        for (const auto& [low, high, writes] : extents_) {
+            if (low < (writes ? touched : written)) return true;
+            touched = std::max(touched, high);
+            if (writes) written = high;
         }
         return false;
     }
 
+    struct Extent {
+        const float *low, *high;
+        bool writes;
+    };
     struct Entry {
         Pointers data;
         Index size;
     };
     std::vector<Entry> entries_;
     std::vector<Tensor> copies_;
-    std::vector<std::pair<std::pair<const float*, const float*>, bool>> extents_;
+    std::vector<Extent> extents_;
     Index size_ = 0;
 };
 

@@ -78,7 +78,14 @@ Value from_dict(PyObject* dict) {
     return value;
 }
 
-Value convert(PyObject* object, const ArrayType& arrays, const Nesting* around);
+Value convert_other(PyObject* object, const ArrayType& arrays, const Nesting* around);
+
+INLINE Value convert(PyObject* object, const ArrayType& arrays, const Nesting* around) {
+    if (!PyArray_CheckExact(object)) return convert_other(object, arrays, around);
+    Value array = arrays.unwrap(object);
+    if (array.is_none()) array = opaque(object);
+    return array;
+}
 
 Value from_sequence(PyObject* object, const ArrayType& arrays, const Nesting* around) {
     const Kind kind = PyTuple_Check(object) ? Kind::kTuple : Kind::kList;
@@ -96,7 +103,7 @@ Value from_sequence(PyObject* object, const ArrayType& arrays, const Nesting* ar
     return value;
 }
 
-Value convert(PyObject* object, const ArrayType& arrays, const Nesting* around) {
+Value convert_other(PyObject* object, const ArrayType& arrays, const Nesting* around) {
     if (object == Py_None) return {};
     if (PyFloat_CheckExact(object)) return Value::real(PyFloat_AS_DOUBLE(object));
     if (PyBool_Check(object)) return Value::boolean(object == Py_True);

@@ -15,12 +15,28 @@ constexpr int kTypeNumbers[kDTypes] = {NPY_BOOL,  NPY_INT8, NPY_INT16, NPY_INT32
                                        NPY_UINT8, NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
 constexpr unsigned kTraceDomain = 389047;  // numpy.lib.tracemalloc_domain
 
+// Headers for ndarrays wait here, under the GIL, without axes. That is quicker than making them.
+#ifdef __SANITIZE_ADDRESS__
+constexpr int kIdleHeaders = 1;
+#else
+constexpr int kIdleHeaders = 4096;
+#endif
+Array* idle_headers[kIdleHeaders];
+int idle_count = 0;
+
 void release_borrowed(Object* self) {
     auto* const array = static_cast<Array*>(self);
     void* const origin = array->origin;
-    array->~Array();
-    deallocate(array);
-    drop_python(origin);
+    if (!holds_gil() || idle_count == kIdleHeaders) {
+        deallocate(array);
+        return drop_python(origin);
+    }
+    while (array->ndim()) array->shape.pop(), array->strides.pop();
+    array->count.store(1, std::memory_order_relaxed);
+    array->wrapper = nullptr;
+    array->stand_in = false;
+    idle_headers[idle_count++] = array;
+    Py_DECREF(static_cast<PyObject*>(origin));
 }
 
 Value unwrap(PyObject* object) {
@@ -28,7 +44,9 @@ Value unwrap(PyObject* object) {
     auto* const source = reinterpret_cast<PyArrayObject*>(object);
     const auto dtype = dtype_of(PyArray_DESCR(source));
     if (!dtype || !PyArray_ISALIGNED(source) || PyArray_NDIM(source) > kMaxAxes) return {};
-    auto* const array = new (allocate(sizeof(Array))) Array(release_borrowed, *dtype);
+    Array* const array = idle_count ? idle_headers[--idle_count]
+                                    : new (allocate(sizeof(Array))) Array(release_borrowed, *dtype);
+    array->dtype = *dtype;
     const int shift = __builtin_ctz(item_size(*dtype));
     array->size = 1;
     for (int axis = 0; axis < PyArray_NDIM(source); ++axis) {
@@ -137,11 +155,18 @@ void initialize() {
 std::optional<DType> dtype_of(PyArray_Descr* descriptor) {
     if (!PyArray_ISNBO(descriptor->byteorder)) return {};
     if (descriptor->type_num == NPY_FLOAT) return DType::kFloat32;
-    if (descriptor->type_num == NPY_LONGLONG) return DType::kInt64;
-    for (int i = 0; i < kDTypes; ++i) {
-        if (kTypeNumbers[i] == descriptor->type_num) return DType(i);
+    switch (descriptor->type_num) {
+        case NPY_BOOL: return DType::kBool;
+        case NPY_INT8: return DType::kInt8;
+        case NPY_INT16: return DType::kInt16;
+        case NPY_INT: return DType::kInt32;
+        case NPY_LONG: return sizeof(long) == 8 ? DType::kInt64 : DType::kInt32;
+        case NPY_LONGLONG: return DType::kInt64;
+        case NPY_UINT8: return DType::kUInt8;
+        case NPY_HALF: return DType::kFloat16;
+        case NPY_DOUBLE: return DType::kFloat64;
+        default: return {};
     }
-    return {};
 }
 
 Ref descriptor_of(DType dtype) {
