@@ -94,13 +94,20 @@ def windows(draw):
     return window, size
 
 
-@st.composite
-def arrays(draw, *shape, writeable=False):
+SEEDS = st.integers(0, 2**32)
+
+
+def arrays(*shape, writeable=False):
     """Random float32 values in memory of any axis order, with steps, reversals and repeats."""
-    rng = numpy.random.default_rng(draw(st.integers(0, 9)))
-    order = draw(st.permutations(range(len(shape))) | st.just(range(len(shape))))
-    odd = st.sampled_from([1, 1, 2, -1] if writeable else [1, 1, 2, -1, 0])
-    steps = draw(st.just([1] * len(shape)) | st.tuples(*[odd] * len(shape)))
+    return SEEDS.map(lambda seed: _array(numpy.random.default_rng(seed), shape, writeable))
+
+
+def _array(rng, shape, writeable):
+    order, steps = list(range(len(shape))), [1] * len(shape)
+    if rng.random() < 0.5:
+        rng.shuffle(order)
+    if rng.random() < 0.5:
+        steps = rng.choice([1, 1, 2, -1] if writeable else [1, 1, 2, -1, 0], len(shape)).tolist()
     stored = [length * abs(step) if step else 1 for length, step in zip(shape, steps, strict=True)]
     base = rng.uniform(-2, 2, [stored[axis] for axis in order]).astype(numpy.float32)
     view = base.transpose([order.index(axis) for axis in range(len(shape))])
@@ -123,7 +130,10 @@ def _assert_close(actual, exact):
         assert type(actual) is numpy.ndarray
         assert (actual.dtype, actual.shape) == (numpy.float32, exact.shape)
         scale = numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1)
-        numpy.testing.assert_allclose(actual, exact, rtol=0, atol=2e-5 * scale)
+        with numpy.errstate(invalid="ignore"):
+            plainly_close = numpy.abs(actual - exact).max(initial=0) <= 2e-5 * scale
+        if not plainly_close:  # this takes longer, but knows NaN and words the failure
+            numpy.testing.assert_allclose(actual, exact, rtol=0, atol=2e-5 * scale)
     elif exact is None:
         assert actual is None
 
