@@ -128,3 +128,25 @@ def test_device_classes(backend):
     assert not isinstance(host, backends.ChainerxDevice)
     assert backends.GpuDevice.from_array(X) is backends.CpuDevice.from_array(1) is None
     assert_close(host.send(backend.get_array(X)), X)
+
+
+@pytest.mark.chainerx
+def test_chainers_spellings_of_chainerx():
+    import chainerx
+
+    device = chainer.backend.ChainerxDevice.from_fallback_device(chainer.backend.CpuDevice())
+    x = chainer.backend.to_chx(numpy.ones(2, "f"))
+    assert device.xp is chainerx and device.device is x.device is chainerx.get_default_device()
+    assert type(chainer.backend.from_chx(x)) is numpy.ndarray
+
+    class Twice(chainer.FunctionNode):
+        def forward_chainerx(self, inputs):
+            return chainer.Fallback
+
+        def forward(self, inputs):
+            return (numpy.add(*inputs, *inputs),)
+
+    assert Twice().apply((x,))[0].array.tolist() == [2, 2]
+    assert chainer.functions.copy(x, -1).xp is numpy
+    with pytest.raises(RuntimeError, match=r"kusari\.functions\.copy does"):
+        chainer.functions.copy(chainer.Variable(x), -1)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from kusari.backend import Device, get_device
+from kusari.backend import ChainerxDevice, Device, from_chx, get_device, to_chx
 from kusari.devices.registry import device_of, is_array
 from kusari.types import Array
 
@@ -60,25 +60,6 @@ class GpuDevice(metaclass=_ByName):
         if not isinstance(device_id, numbers.Integral) or device_id < 0:
             raise ValueError(f"from_device_id: expected the number of a GPU, got {device_id!r}")
         return get_device(f"@cupy:{device_id}")
-
-
-class ChainerxDevice(metaclass=_ByName):
-    """``'native:N'`` and ``'cuda:N'``, from a ``chainerx.Device``."""
-
-    prefixes = ("native", "cuda")
-
-    def __new__(cls, device: Any) -> Any:
-        return get_device(device.name)
-
-
-def to_chx(array: Any) -> Any:
-    """Send arrays to ChainerX, which needs its plugin."""
-    return get_device("native:0").send(array)
-
-
-def from_chx(array: Any) -> Any:
-    """Unwrap ChainerX arrays. Without that plugin there are none, so nothing changes."""
-    return array
 
 
 def _to_cpu(array: Any) -> Array:

@@ -8,14 +8,10 @@ import kusari
 from chainer.backends.cuda import should_use_cudnn, should_use_cudnn_tensor_core
 
 __all__ = [
-    "Fallback",
     "get_compute_mode",
     "should_use_cudnn",
     "should_use_cudnn_tensor_core",
 ]
-
-#: What a ``forward_chainerx`` returns to decline. Kusari never calls that method.
-Fallback = NotImplemented
 
 
 def get_compute_mode() -> Any:

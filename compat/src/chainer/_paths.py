@@ -130,6 +130,7 @@ SOURCES = {
     "graph_optimizations.static_graph": ("kusari.compiling",),
     "graph_optimizations.static_graph_utilities": ("kusari.compiling",),
     "function_node": ("kusari.autograd.function_node", "kusari.autograd.backprop"),
+    "functions": ("chainer._copy", "kusari.functions"),
     "functions.array.as_strided": ("kusari.functions", "chainer._private"),
     "functions.math.trigonometric": ("kusari.functions.trigonometry", "kusari.functions"),
     "functions.noise.dropout": ("kusari.functions.randomized", "kusari.functions"),
@@ -152,6 +153,7 @@ SOURCES = {
         for package in ("training.extensions", "training.triggers", "training.updaters")
         for file in FILES[package].split()
     },
+    "testing.array": ("kusari.testing.array", "kusari.testing", "chainer._private"),
     "training._updater": ("kusari.training.updaters",),
     "training.extensions._snapshot": ("kusari.training.extensions.snapshots", "chainer._snapshots"),
     "training.extensions.computational_graph": ("kusari.training.extensions.graphs",),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.util import find_spec
+from typing import Any
 
 import kusari
 from kusari.dataset import convert
@@ -17,6 +18,12 @@ available = find_spec("PIL") is not None
 
 _call_converter, _concat_arrays = convert.call_converter, convert.stack
 _get_initializer = kusari.initializers.as_initializer
+
+
+def _as_noncontiguous_array(array: Any) -> Any:
+    if isinstance(array, (list, tuple)):
+        return type(array)(map(_as_noncontiguous_array, array))
+    return kusari.testing.array.as_noncontiguous(array)
 
 
 def _stride_array(array: Array, shape: Shape, strides: Shape, storage_offset: int) -> Array:
