@@ -79,6 +79,7 @@ LIKE_NUMPY = [
     ),
     ("xp.amin(a, 0), a.std(1, ddof=1), a.prod((0, 2)), a.cumsum(), xp.cumsum(a, 1)", CUBE),
     ("xp.argmax(a), xp.argmin(a, 1), a.argmax(-1), xp.count_nonzero(a > 0, 0), a.all(1)", CUBE),
+    ("numpy.sum(a, 0), numpy.mean(a), numpy.std(a), numpy.max(a), numpy.reshape(a, -1)", CUBE),
     ("xp.nansum(a)", ODD[[0, 1, 3]].astype("f")),
     ("xp.reshape(a, (-1, 4)), a.reshape(4, 4), a.flatten(), a.T, a.transpose(1, 0, 2)", CUBE),
     ("xp.swapaxes(a, 0, 1), xp.moveaxis(a, 0, -1), xp.rollaxis(a, 2), xp.flip(a, (0, 1))", CUBE),

@@ -26,7 +26,7 @@ from kusari_chainerx.api import (
     writing,
 )
 from kusari_chainerx.api.dtypes import NUMBERS
-from kusari_chainerx.api.errors import DtypeError, mismatch
+from kusari_chainerx.api.errors import DtypeError, expect_choice, mismatch
 from kusari_chainerx.api.operands import expect_writable, one
 from kusari_chainerx.api.tracking import result
 
@@ -92,8 +92,9 @@ class _Members(backprop.Members):
             return NotImplemented
         return _SLOTS[name](*operands)
 
-    def reshape(self, *shape: Any) -> Array:
+    def reshape(self, *shape: Any, order: str = "C") -> Array:
         """``chainerx.reshape``, taking the shape as one argument or several."""
+        expect_choice("reshape", "order", order, "C")
         if not shape:
             raise TypeError("reshape: expected a shape")
         return shapes.reshape(self, _packed(shape))
@@ -186,7 +187,9 @@ def install() -> None:
     for name in ("__annotations__", "__dict__", "__doc__", "__module__", "__weakref__"):
         members.pop(name, None)
     for module, names in _METHODS.items():
-        members |= {name: getattr(module, name) for name in names.split()}
+        adapt = writing.with_out if module in (indexing, products, reductions) else None
+        for name in names.split():
+            members[name] = adapt(getattr(module, name)) if adapt else getattr(module, name)
     members |= {name: borrowing.borrowed(name) for name in _BORROWED}
     for name, routine in (_OPERATORS | _COMPARISONS).items():
         members[f"__{name}__"] = _operator(routine)

@@ -101,7 +101,9 @@ def mean(a: Array, axis: Any = None, keepdims: bool = False, *, dtype: Any = Non
     return _reduce("mean", a, axis, keepdims, rule, lambda k, x, axes: k.mean(x, axes))
 
 
-def var(a: Array, axis: Any = None, keepdims: bool = False, *, ddof: int = 0) -> Array:
+def var(
+    a: Array, axis: Any = None, keepdims: bool = False, *, ddof: int = 0, dtype: Any = None
+) -> Array:
     """The sum of squared distances from the mean, divided by their number less ``ddof``."""
 
     def compute(k: Any, x: Any, axes: Axes) -> Any:
@@ -110,12 +112,12 @@ def var(a: Array, axis: Any = None, keepdims: bool = False, *, ddof: int = 0) ->
         total = k.sum(k.mul(distances, distances), axes)
         return cast(k, k.div(total, count - ddof if count > ddof else 0), x.dtype)
 
-    return _reduce("var", a, axis, keepdims, real, compute)
+    return _reduce("var", a, axis, keepdims, _chosen(dtype, real), compute)
 
 
-def std(a: Array, axis: Any = None, keepdims: bool = False, *, ddof: int = 0) -> Array:
+def std(a: Array, axis: Any = None, keepdims: bool = False, **options: Any) -> Array:
     """The square root of :func:`var`."""
-    return sqrt(var(a, axis, keepdims, ddof=ddof))
+    return sqrt(var(a, axis, keepdims, **options))
 
 
 def _extreme(kernel: str) -> Callable[[Any, Any, Axes], Any]:

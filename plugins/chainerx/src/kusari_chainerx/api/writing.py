@@ -58,7 +58,7 @@ def fill(self: Array, value: Any) -> None:
 
 
 def with_out(routine: Callable[..., Array]) -> Callable[..., Array]:
-    """Give an elementwise routine NumPy's keyword ``out``."""
+    """Give a routine NumPy's keyword ``out``."""
 
     @functools.wraps(routine)
     def storing(*args: Any, out: Array = None, **kwargs: Any) -> Array:
