@@ -33,8 +33,10 @@ class ScaledExp(kusari.FunctionNode):
 
     def backward(self, indexes, grad_outputs):
         (x, y), (z,), (gz,) = self.get_retained_inputs(), self.get_retained_outputs(), grad_outputs
-        module_of(gz.array)
-        return gz * z * y * self.ones, gz * z * x
+        assert gz.device is x.device is z.device is self.ones.device is self.chainerx_device
+        below = gz.device.fallback_device
+        ones = below.xp.ones(x.shape)
+        return gz * z * y * self.ones * ones, F.copy(gz, below) * z * x
 
 
 class OldSquare(kusari.Function):
@@ -80,7 +82,7 @@ def test_an_old_style_function_gets_the_arrays_of_its_kind(device):
     testing.assert_allclose(x.grad, to_host(x.array) * 2)
 
 
-def test_backward_accumulate_gets_views(device):
+def test_backward_accumulate(device):
     class Twice(kusari.FunctionNode):
         def forward(self, inputs):
             return (inputs[0] * 2,)

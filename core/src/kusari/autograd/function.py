@@ -62,7 +62,7 @@ class FunctionAdapter(FunctionNode):
         nodes = self.inputs or ()
         self._function._node = weakref.ref(self)  # it may have been called again since
         inputs = self._shown(self._input_data())
-        gxs = self._function.backward(inputs, tuple(map(as_array, grad_outputs)))
+        gxs = self._function.backward(inputs, self._shown(tuple(map(as_array, grad_outputs))))
         if not isinstance(gxs, (tuple, list)):
             got = type(gxs).__name__
             raise TypeError(f"{self._impl_name}: backward must return a tuple, got {got}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -30,7 +31,8 @@ class FunctionNode(NodeShorthands):
 
     A subclass implements :meth:`forward` on arrays (or :meth:`forward_cpu` and
     :meth:`forward_gpu`) and :meth:`backward` on Variables, and is used once, through :meth:`apply`.
-    On a device that has a ``fallback_device``, both get that device's views of the values.
+    On a device that has a ``fallback_device``, ``forward`` gets that device's views of the values,
+    and ``backward`` may mix that device's arrays and Variables with those that it gets.
 
     Attributes:
         inputs: The nodes of the inputs, once it is in a graph.
@@ -91,6 +93,8 @@ class FunctionNode(NodeShorthands):
             if not isinstance(x, Variable):
                 x = self._wrap_input(x)
             if x._device is not device:
+                if device is not None and views.mix(device, x._device):
+                    return self.apply([views.raised(each) for each in inputs])
                 device = x._device if device is None else self._common_device(device, x, arrays)
             variables.append(x)
             arrays.append(x._array)
@@ -201,10 +205,13 @@ class FunctionNode(NodeShorthands):
         """The arrays as a user's methods get them."""
         return arrays if self._view_device is None else views.unwrapped(self._device, arrays)
 
-    def _as_view(self, variable: Variable | None) -> Variable | None:
-        if variable is None or variable._device is not self._device:
-            return variable
-        return late.copy(variable, self._view_device)
+    def _backward_context(self) -> contextlib.AbstractContextManager[Any]:
+        """The block in which a user's ``backward`` runs."""
+        if self._view_device is None:
+            return self._device.create_context()
+        if self._public is self:  # an old-style function stays with its views
+            views.wrap_values(self._device, vars(self))
+        return views.mixing(self._device)
 
     def _compute_observed(self, mode: Mode, arrays: list[Array]) -> tuple[Array, ...]:
         observers, inputs = self._observers(mode), tuple(arrays)
@@ -277,7 +284,7 @@ class FunctionNode(NodeShorthands):
         variable = node._variable()
         if variable is None or variable._array is not array:
             variable = Variable._on_node(node, array, self._device_of(array))
-        return variable if self._view_device is None else self._as_view(variable)
+        return variable
 
     def _device_of(self, array: Array) -> Device:
         """Its own device if the array can be there; a function may also have moved data."""
@@ -337,11 +344,11 @@ class FunctionNode(NodeShorthands):
         targets = tuple(i for i, need in enumerate(needed) if need)
 
         def lift(grad: Any) -> Any:
-            if grad is not None and not k.builds_graph:
-                grad = Variable._wrap(grad, self._device_of(grad), True)
-            return grad if below is None else self._as_view(grad)
+            if grad is None or k.builds_graph:
+                return grad
+            return Variable._wrap(grad, self._device_of(grad), True)
 
-        with self._device.create_context():
+        with self._backward_context():
             if (
                 getattr(self.backward_accumulate, "__func__", None)
                 is FunctionNode.backward_accumulate

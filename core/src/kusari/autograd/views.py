@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+import numpy
+
+from kusari.autograd.late import late
 from kusari.autograd.variable import Variable, as_array
 from kusari.devices.device import Device
 
@@ -34,6 +38,53 @@ def unwrap_values(device: Device, values: MutableMapping[str, Any]) -> None:
     for name, value in list(values.items()):
         if (view := unwrapped(device, value)) is not value:
             values[name] = view
+
+
+def wrap_values(device: Device, values: MutableMapping[str, Any]) -> None:
+    """The inverse of :func:`unwrap_values`."""
+    below = device.fallback_device
+    assert below is not None
+    for name, value in list(values.items()):
+        if any(map(below.is_array_supported, value if type(value) in (tuple, list) else (value,))):
+            values[name] = wrapped(device, value)
+
+
+class _Mixing(threading.local):
+    device: Any = None
+
+
+_mixing = _Mixing()
+
+
+@contextlib.contextmanager
+def mixing(device: Device) -> Iterator[None]:
+    """A block on ``device`` whose functions also take operands on its fallback device."""
+    previous, _mixing.device = _mixing.device, device
+    try:
+        with device.create_context():
+            yield
+    finally:
+        _mixing.device = previous
+
+
+def mix(first: Device, second: Device) -> bool:
+    """Whether these are the two devices of the :func:`mixing` block that this thread is in."""
+    device = _mixing.device
+    return device is not None and {first.memory, second.memory} == {device, device.fallback_device}
+
+
+def raised(operand: Any) -> Any:
+    """An array or a Variable on the fallback device of the :func:`mixing` block, on its device."""
+    device = _mixing.device
+    if as_array(operand) is None:
+        return Variable._wrap(None, device)
+    if not isinstance(operand, Variable):
+        return wrapped(
+            device, numpy.asarray(operand) if isinstance(operand, numpy.generic) else operand
+        )
+    return (
+        late.copy(operand, device) if operand._device.memory is device.fallback_device else operand
+    )
 
 
 @contextlib.contextmanager
