@@ -283,6 +283,12 @@ def test_background_writers_write_to_s3(s3, writer, method):
     assert s3.names() == ["out/2/s"] and not os.listdir("out")
 
 
+def test_a_snapshot_name_that_begins_with_a_slash_starts_from_the_root(store):
+    with store.session("snapshot_fs"):
+        run(extensions.snapshot(filename="/kept/{.updater.epoch}", n_retains=1), 2)
+    assert store.names() == ["kept/2"]
+
+
 def test_nothing_is_half_written(store):
     def break_off(path, arrays):
         Path(path).write_bytes(b"half")

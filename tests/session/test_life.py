@@ -8,9 +8,10 @@ import numpy
 import pytest
 import training_job
 from sandbox import Sandbox
+from support import assert_close
 
 import kusari
-from kusari import Session, SessionConfig, links, serializers, storage
+from kusari import Session, SessionConfig, distributed, links, serializers, storage
 from kusari.session import Resource, ResourceError, resources
 
 
@@ -133,6 +134,30 @@ def test_one_process_has_a_communicator():
         comm.bcast_data(model)
         comm.multi_node_mean_grad(model)
         assert model.W.grad.tolist() == [[1, 2]]
+
+
+def test_a_program_for_many_ranks_runs_on_one(tmp_path):
+    def train(comm, iterations):
+        kusari.seed(0)
+        data = kusari.datasets.TupleDataset(numpy.eye(4, dtype="f"), numpy.arange(4, dtype="i"))
+        model, optimizer = links.Classifier(links.Linear(4, 4)), kusari.optimizers.SGD()
+        if comm:
+            data = distributed.scatter_dataset(data, comm)
+            optimizer = distributed.create_multi_node_optimizer(optimizer, comm)
+        optimizer.setup(model)
+        batches = kusari.iterators.SerialIterator(data, 3, shuffle=False)
+        updater = kusari.training.StandardUpdater(batches, optimizer)
+        for _ in range(iterations):
+            updater.update()
+        return model
+
+    with cpu(snapshot_fs="kept") as session:
+        comm, restored = session.communicator, links.Classifier(links.Linear(4, 4))
+        checkpointer = distributed.create_multi_node_checkpointer("run", comm, path="out")
+        checkpointer.save(train(comm, 3), 3)
+        checkpointer.maybe_load(restored)
+    assert (tmp_path / "kept/out/run.0.3").exists()
+    assert_close(restored.predictor.W, train(None, 3).predictor.W.array)
 
 
 @pytest.mark.parametrize(("legacy", "suffix"), [(False, ".safetensors"), (True, ".npz")])

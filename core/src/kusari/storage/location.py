@@ -123,15 +123,22 @@ class Location:
         """Remove what killed processes left of their :meth:`replacing` such files."""
         folder, name = os.path.split(pattern)
         partial = os.path.join(folder, f".{name}.*{PARTIAL_SUFFIX}")
-        for leftover in glob.glob(partial, root_dir=self):
-            shutil.rmtree(os.path.join(self, leftover), ignore_errors=True)
+        for _, leftover in self._matches(partial):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    def _matches(self, pattern: str) -> Iterator[tuple[str, Location]]:
+        folder, rest = os.path.split(pattern)
+        if glob.has_magic(folder):
+            folder, rest = "", pattern
+        for name in glob.glob(rest, root_dir=self / folder):
+            yield os.path.join(folder, name), self / folder / name
 
     def find(self, pattern: str) -> dict[str, int]:
         """The files that match a glob in this folder, with their modification times in ns."""
         found = {}
-        for name in glob.glob(pattern, root_dir=self):
+        for name, path in self._matches(pattern):
             with contextlib.suppress(FileNotFoundError):
-                if os.path.isfile(path := os.path.join(self, name)):
+                if path.is_file():
                     found[name] = os.stat(path).st_mtime_ns
         return found
 
