@@ -1,4 +1,7 @@
+import compileall
+import gc
 import signal
+from pathlib import Path
 
 import numpy
 import pytest
@@ -13,6 +16,20 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(pluginmanager):
     if not pluginmanager.is_registered(pytest_plugin):  # an install without the entry point
         pluginmanager.register(pytest_plugin)
+
+
+def pytest_configure():
+    """Under PYTHONDONTWRITEBYTECODE, each interpreter that a test starts would compile Kusari."""
+    root = Path(__file__).parents[1]
+    for pattern in ("*/src", "plugins/*/src", "examples/plugins/*/src"):
+        for folder in root.glob(pattern):
+            compileall.compile_dir(folder, quiet=2)
+
+
+def pytest_collection_finish():
+    """Keep the collected tests out of the way of the cycle collector, which many tests call."""
+    gc.collect()
+    gc.freeze()
 
 
 def _name(params):

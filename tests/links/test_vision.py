@@ -7,11 +7,14 @@ import kusari.functions as F
 import kusari.links as L
 from kusari.backend import to_host
 from kusari.links.model.vision import googlenet, pictures, resnet, vgg
+from kusari.testing import BackendConfig
+
+NARROW = (1, 1, 1, 1, 2)
 
 
 @pytest.fixture
 def narrow_vgg(monkeypatch):
-    monkeypatch.setattr(vgg, "WIDTHS", (1, 1, 1, 1, 2))
+    monkeypatch.setattr(vgg, "WIDTHS", NARROW)
 
 
 @pytest.fixture
@@ -39,19 +42,29 @@ def test_the_published_sizes(kind, count, path, shape):
     assert dict(model.namedparams())[path].shape == shape
 
 
-@pytest.mark.parametrize(
-    ("kind", "size", "layers"),
-    [
+@pytest.fixture(
+    scope="module",
+    params=[
         (L.VGG16Layers, 224, {"pool1": (1, 112, 112), "fc7": (4096,)}),
         (L.ResNet50Layers, 32, {"res2": (256, 8, 8), "pool5": (2048,)}),
         (L.GoogLeNet, 224, {"pool5": (1024, 1, 1), "loss1_fc2": (1000,), "loss2_fc2": (1000,)}),
     ],
+    ids=lambda case: case[0].__name__,
 )
-@pytest.mark.usefixtures("narrow_vgg")
-def test_layers_agree_with_the_host(backend, kind, size, layers):
-    model, x = kind(None), uniform(1, 3, size, size).astype("f")
+def on_the_host(request):
+    """A network, an input, the shapes of some layers, and what the native plugin makes of them."""
+    kind, size, layers = request.param
+    numpy.random.seed(0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(vgg, "WIDTHS", NARROW)
+        model, x = kind(None), uniform(1, 3, size, size).astype("f")
+    with BackendConfig({}), kusari.using_config("train", False), kusari.no_backprop_mode():
+        return model, x, layers, model(x, [*layers, "prob"])
+
+
+def test_layers_agree_with_the_host(backend, on_the_host):
+    model, x, layers, expected = on_the_host
     with kusari.using_config("train", False), kusari.no_backprop_mode():
-        expected = model(x, [*layers, "prob"])
         actual = model.to_device(backend.device)(backend.get_array(x), [*layers, "prob"])
     assert {name: y.shape[1:] for name, y in actual.items()} == layers | {"prob": (1000,)}
     for name in layers:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -34,6 +35,14 @@ def _as_cupy_passes(value):
     return Argument(data, len(data), type(value) is float)
 
 
+@functools.cache
+def _precompiled(folder):
+    """The header takes as long to compile as a module does, so that is done once."""
+    header = shutil.copy(HEADER, folder)
+    subprocess.run(["g++", *FLAGS.split(), "-c", header, "-o", f"{header}.gch"], check=True)
+    return header
+
+
 class HostLauncher(Launcher):
     xp = numpy
 
@@ -47,7 +56,17 @@ class HostLauncher(Launcher):
         text, path = sources.source(module, bits), folder / f"{module}{bits}.so"
         barriers = int("__sync" in text)
         text += "".join(f"LAUNCHER({name}, {barriers})\n" for name in sources.kernel_names(module))
-        command = ["g++", *FLAGS.split(), "-include", HEADER, "-x", "c++", "-", "-o", path]
+        command = [
+            "g++",
+            *FLAGS.split(),
+            "-include",
+            _precompiled(folder),
+            "-x",
+            "c++",
+            "-",
+            "-o",
+            path,
+        ]
         subprocess.run(command, input=text, text=True, check=True)
         return ctypes.CDLL(str(path))
 

@@ -106,7 +106,9 @@ def _compare(actual: Array, exact: Array, like: Array, tolerance: float, what: s
     if actual.dtype.kind in "fc":
         exact = exact.astype(actual.dtype).astype(exact.dtype)  # it may overflow, rightly
         allowed = tolerance * numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1.0)
-        close = numpy.isclose(actual.astype(exact.dtype), exact, 0, allowed, equal_nan=True)
+        close = abs((wide := actual.astype(exact.dtype)) - exact) <= allowed
+        if not close.all():  # this is slower, and knows NaN and infinity
+            close = numpy.isclose(wide, exact, 0, allowed, equal_nan=True)
     else:
         close = actual == exact
     if not close.all():
@@ -179,7 +181,8 @@ class _Call:
                     written, exact.arguments[n], typed.arguments[n], tolerance, f"argument {n}"
                 )
                 placed.view_of(after)[...] = placed.view_of(before)
-            if not numpy.array_equal(before, after, equal_nan=before.dtype.kind == "f"):
+            same = before.tobytes() == after.tobytes()  # nearly always, and quick to see
+            if not (same or numpy.array_equal(before, after, equal_nan=before.dtype.kind == "f")):
                 raise AssertionError(f"argument {n} was changed, or shares memory with a result")
 
     def _scribble(self, results: list[Array]) -> None:
