@@ -206,6 +206,7 @@ def test_several_machines_are_judged_alike_by_every_rank():
 
 def test_the_bare_core_is_enough(tmp_path):
     sandbox = Sandbox(tmp_path)
+    sandbox.link("tqdm")
     (tmp_path / "threadpoolctl.py").symlink_to(pytest.importorskip("threadpoolctl").__file__)
     sandbox.run("""
         assert not {"kusari.session", "kusari.storage", "tomllib"} & set(sys.modules)
