@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
         parser.error("expected positive --rounds and --seconds")
     if args.publish and args.workloads:
         parser.error("--publish takes all workloads")
-    for library in ["torch"] if args.check else ["torch", "matplotlib"]:
+    for library in ["torch"] if args.check else ["torch", "jax", "matplotlib"]:
         if not importlib.util.find_spec(library):
             parser.error(f"{library} is missing: pip install --group bench")
     return args
@@ -57,12 +57,12 @@ def main() -> None:
         page = "".join(f"## {name}\n\n{text}\n" for name, text in tables.items())
         (results / "benchmarks.md").write_text(page, "utf-8")
         if run.ratios:
-            report.chart(run.ratios, results / "performance.svg")
+            report.chart(run.ratios, run.compiled_ratios, results / "performance.svg")
         print(f"\nThe results are in {results}.")
     if args.publish:
         report.fill(ROOT / "docs/performance.md", tables)
         if run.ratios:
-            report.chart(run.ratios, ROOT / "docs/performance.svg")
+            report.chart(run.ratios, run.compiled_ratios, ROOT / "docs/performance.svg")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ import re
 from importlib import metadata
 from pathlib import Path
 
+from benchmarks.workloads import COMPILED_TARGETS
+
 
 def table(rows: list[dict[str, str]]) -> str:
     """Rows that have the same keys, as Markdown."""
@@ -44,20 +46,31 @@ def fill(page: Path, tables: dict[str, str]) -> None:
     page.write_text(re.sub(r"<!-- (\w+) -->\n.*?<!-- /\1 -->", replace, text, flags=re.S), "utf-8")
 
 
-def chart(ratios: dict[str, tuple[float, float]], path: Path) -> None:
-    """Draw each workload's ratio to PyTorch's time as a bar, with a tick at its target."""
+def chart(ratios: dict[str, tuple[float, float]], compiled: dict[str, float], path: Path) -> None:
+    """Draw each workload's ratios to PyTorch's time as bars, with a tick at each target."""
     from matplotlib import figure, rc_context
 
-    names, (measured, targets) = list(ratios), zip(*ratios.values(), strict=True)
+    series = {
+        ("eager", "#2b6a99", -0.2): ratios,
+        ("compiled", "#58a87a", 0.2): {
+            n: (r, COMPILED_TARGETS.get(n)) for n, r in compiled.items()
+        },
+    }
+    names = list(ratios | compiled)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "kusari"}):
-        canvas = figure.Figure((7, 1.2 + 0.3 * len(names)), layout="constrained")
-        axes = canvas.subplots()
-        bars = axes.barh(names, measured, color="#2b6a99", label="Kusari")
-        axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
-        axes.scatter(targets, names, 200, "#d9822b", marker="|", label="target", zorder=3)
+        canvas = figure.Figure((7, 1.2 + 0.45 * len(names)), layout="constrained")
+        axes, ticks = canvas.subplots(), []
+        for (label, color, shift), figures in series.items():
+            places = {names.index(name) + shift: each for name, each in figures.items()}
+            lengths = [ratio for ratio, _ in places.values()]
+            bars = axes.barh(list(places), lengths, 0.38, color=color, label=label)
+            axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+            ticks += [(target, place) for place, (_, target) in places.items() if target]
+        axes.scatter(*zip(*ticks, strict=True), 90, "#d9822b", marker="|", label="target", zorder=3)
         axes.axvline(1, color="gray", linestyle="--", label="PyTorch")
+        axes.set_yticks(range(len(names)), names)
         axes.invert_yaxis()
         axes.set_xlabel("time of a step, divided by PyTorch's (lower is better)")
         axes.spines[["top", "right"]].set_visible(False)
-        canvas.legend(loc="outside upper center", ncols=3, frameon=False)
+        canvas.legend(loc="outside upper center", ncols=4, frameon=False)
         canvas.savefig(path, metadata={"Date": None, "Creator": None})

@@ -7,8 +7,28 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from benchmarks.sides import KUSARI, NATIVE, PYTORCH, Job, Side, compare, expect_same
-from benchmarks.workloads import SPOT_CHECKS, WORKLOADS, Workload
+from benchmarks.sides import (
+    CHAINERX,
+    COMPILED,
+    JAX,
+    KUSARI,
+    NATIVE,
+    PYTORCH,
+    TORCH_COMPILE,
+    Job,
+    Side,
+    compare,
+    expect_same,
+)
+from benchmarks.workloads import (
+    CHAINERX_TARGETS,
+    COMPILED_TARGETS,
+    JAX_COMPILES,
+    SPOT_CHECKS,
+    TORCH_COMPILES,
+    WORKLOADS,
+    Workload,
+)
 
 Rows = Iterator[dict[str, str]]
 
@@ -22,6 +42,7 @@ class Run:
     seconds: float
     chainer: Side | None
     ratios: dict[str, tuple[float, float]] = field(default_factory=dict)
+    compiled_ratios: dict[str, float] = field(default_factory=dict)
 
     def chosen(self, workloads: list[Workload]) -> list[Workload]:
         return [each for each in workloads if not self.names or each.name in self.names]
@@ -58,6 +79,42 @@ def stated(run: Run) -> Rows:
             **_times(workload, ours, theirs),
             "Kusari, MB": f"{ours['megabytes']:,.0f}" + " (miss)" * heavier,
             "PyTorch, MB": f"{theirs['megabytes']:,.0f}",
+        }
+
+
+def chainerx(run: Run) -> Rows:
+    for workload in run.chosen(WORKLOADS):
+        ours, theirs, ideep = run.compare(workload.job(), CHAINERX, PYTORCH, KUSARI)
+        target = CHAINERX_TARGETS.get(workload.name)
+        yield {
+            "Workload": f"`{workload.name}`",
+            "ChainerX, ms": _milliseconds(ours),
+            "Ratio to PyTorch": _judged(theirs["ratio"], target),
+            "Target": str(target or ""),
+            "Ratio to iDeep": _judged(ideep["ratio"], 1.05),
+        }
+
+
+def compiled(run: Run) -> Rows:
+    for workload in run.chosen(WORKLOADS):
+        name, target = workload.name, COMPILED_TARGETS.get(workload.name)
+        peers = [TORCH_COMPILE] * (name in TORCH_COMPILES) + [JAX] * (name in JAX_COMPILES)
+        ours, theirs, eager, *others = run.compare(
+            workload.job(), COMPILED, PYTORCH, KUSARI, *peers
+        )
+        run.compiled_ratios[name] = theirs["ratio"]
+        cells = {
+            side.name: f"{theirs['ratio'] / each['ratio']:.2f}, {each['first_seconds']:.1f} s"
+            for side, each in zip(peers, others, strict=True)
+        }
+        yield {
+            "Workload": f"`{name}`",
+            "Compiled, ms": _milliseconds(ours),
+            "Ratio to PyTorch": _judged(theirs["ratio"], target),
+            "Target": str(target or ""),
+            "Ratio to eager": _judged(eager["ratio"], None),
+            "First call adds, s": _judged(ours["first_seconds"] - eager["seconds"], 1),
+            **{f"`{side.name}`": cells.get(side.name, "") for side in (TORCH_COMPILE, JAX)},
         }
 
 
@@ -152,7 +209,19 @@ def generation(run: Run) -> Rows:
 
 SECTIONS: dict[str, Callable[[Run], Rows]] = {
     each.__name__: each
-    for each in (stated, sizes, layers, native, growth, memory, imports, logits, generation)
+    for each in (
+        stated,
+        compiled,
+        chainerx,
+        sizes,
+        layers,
+        native,
+        growth,
+        memory,
+        imports,
+        logits,
+        generation,
+    )
 }
 
 
@@ -160,7 +229,7 @@ def check(run: Run) -> None:
     """Compare all sides' values at tiny sizes, with no timing."""
     workloads = run.chosen(WORKLOADS + SPOT_CHECKS)
     jobs = [each.job(**each.tiny) for each in workloads]
-    sides = [KUSARI, NATIVE, PYTORCH, *filter(None, [run.chainer])]
+    sides = [KUSARI, NATIVE, CHAINERX, COMPILED, PYTORCH, *filter(None, [run.chainer])]
     results = {}
     for side in sides:
         with side.worker() as ask:

@@ -18,7 +18,7 @@ from typing import Any
 Job = dict[str, Any]
 
 ROOT = Path(__file__).parents[1]
-#: How far two sides' losses may differ, relatively. The second follows an optimizer's step.
+#: How far two sides' losses may differ, relatively. The later ones follow an optimizer's steps.
 TOLERANCE = 1e-3
 
 
@@ -71,7 +71,11 @@ class Side:
 
 KUSARI = Side("kusari")
 NATIVE = Side("native", variables={"KUSARI_USE_OVERLAYS": "0"})
+CHAINERX = Side("chainerx", device="native:0")
+COMPILED = Side("compiled", variables={"BENCHMARK_COMPILED": "1"})
 PYTORCH = Side("pytorch", "pytorch", "cpu")
+TORCH_COMPILE = Side("torch.compile", "pytorch", "cpu", variables=COMPILED.variables)
+JAX = Side("jax.jit", "jitted", variables={"JAX_PLATFORMS": "cpu"})
 
 
 def real_chainer(python: str) -> Side:
@@ -102,7 +106,7 @@ def compare(
         checks = {side.name: ask(job) for ask, (side, job) in zip(workers, entrants, strict=True)}
         expect_same(entrants[0][1]["function"], checks)
         turns: list[list[dict[str, float]]] = [[] for _ in workers]
-        deadline = time.monotonic() + 6 * rounds * seconds
+        deadline = time.monotonic() + 3 * len(workers) * rounds * seconds
         for number in range(rounds):
             if number >= 3 and time.monotonic() > deadline:
                 break

@@ -1,13 +1,14 @@
 """One side of a measurement, in a process of its own: ``python -m benchmarks.worker MODELS``.
 
 ``MODELS`` is a module of ``benchmarks.models``. Each line of input is a request in JSON, and gets a
-line in reply: a job is built and takes two steps, and a number of seconds has it timed for so long.
+line in reply: a job is built and takes three steps; a number of seconds has it timed for so long.
 """
 
 from __future__ import annotations
 
 import importlib
 import json
+import os
 import resource
 import statistics
 import sys
@@ -44,9 +45,18 @@ def serve(models: Any) -> None:
     for request in map(json.loads, sys.stdin):
         if isinstance(request, dict):
             step = getattr(models, request["function"])(request["device"], **request["size"])
-            reply = {"values": fingerprint(step()) + fingerprint(step())}
+            if os.environ.get("BENCHMARK_COMPILED"):
+                step = models.compiled(step)
+            reply, slowest = {"values": []}, 0.0
+            for _ in range(3):
+                start = time.perf_counter()
+                result = step()
+                slowest = max(slowest, time.perf_counter() - start)
+                reply["values"] += fingerprint(result)
+                del result
         else:
             reply = {"seconds": timed(step, request), "megabytes": peak_megabytes()}
+            reply["first_seconds"] = slowest
             reply["added_megabytes"] = peak_megabytes() - baseline
         print(json.dumps(reply), flush=True)
 

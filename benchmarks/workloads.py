@@ -124,6 +124,22 @@ def _layer(name: str, step: str, image: list[int], **rest: Any) -> Workload:
     return Workload(name, step, None, {"image": image, **rest}, tiny, function="convolution")
 
 
+#: The most that other ways of running Kusari should take of PyTorch's eager time.
+CHAINERX_TARGETS = {"ops": 0.6, "long_chain": 0.7}
+COMPILED_TARGETS = {
+    "ops": 0.1,
+    "long_chain": 0.2,
+    "mlp": 0.55,
+    "resnet20": 0.7,
+    "resnet50_infer": 0.65,
+    "word_lm": 0.4,
+    "gpt": 0.85,
+}
+#: ``torch.compile`` unrolls the long loops of the others, or does not enter their recurrent layer.
+TORCH_COMPILES = ("long_chain", "mlp", "resnet20", "resnet50_infer", "lstm_cell", "gpt")
+JAX_COMPILES = ("long_chain", "mlp")
+
+
 #: Layers that the nine workloads lack, forward and backward. None may fall off a cliff.
 SPOT_CHECKS = [
     _layer(

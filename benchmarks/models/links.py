@@ -6,6 +6,7 @@ Each is a ``partial`` of a function and its batch, so that the function can be c
 from __future__ import annotations
 
 import math
+import warnings
 from functools import partial
 from typing import Any, Callable
 
@@ -48,6 +49,11 @@ def training(model: Any, optimizer: Any, loss_of: Callable[..., Any], *batch: An
 
     step.optimizer = optimizer
     return partial(step, *batch)
+
+
+def compiled(step: Any) -> Step:
+    warnings.simplefilter("error", framework.compiling.EagerWarning)
+    return partial(framework.compile(step.func), *step.args)
 
 
 def classifying(model: Any, optimizer: Any, device: Any, classes: int, *shape: int) -> Step:

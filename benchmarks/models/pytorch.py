@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Callable
 
 import numpy
@@ -26,15 +27,20 @@ def send(device: Any, *arrays: Any) -> list[Any]:
     return [torch.from_numpy(each).to(device) for each in wide]
 
 
+def compiled(step: Any) -> Step:
+    """``torch.compile`` covers a step's forward and backward pass. Its optimizer is fused."""
+    return partial(step.func, torch.compile(step.args[0]))
+
+
 def training(optimizer: Any, loss_of: Step) -> Step:
-    def step() -> Any:
+    def step(loss_of: Step) -> Any:
         optimizer.zero_grad()
         loss = loss_of()
         loss.backward()
         optimizer.step()
         return loss.detach()
 
-    return step
+    return partial(step, loss_of)
 
 
 def classifying(model: Any, optimizer: Any, device: Any, classes: int, *shape: int) -> Step:
@@ -218,7 +224,7 @@ def resnet50_infer(device: Any, width: int, batch: int, side: int) -> Step:
     model.eval().to(memory_format=torch.channels_last)
     (x,) = send(device, data.values("x", batch, 3, side, side))
     x = x.contiguous(memory_format=torch.channels_last)
-    return torch.inference_mode()(lambda: model(x))
+    return partial(torch.inference_mode()(lambda model: model(x)), model)
 
 
 def lstm_cell(device: Any, batch: int, units: int) -> Step:
@@ -226,15 +232,18 @@ def lstm_cell(device: Any, batch: int, units: int) -> Step:
     x, c, gc, gh = send(device, by_gate(data.values("x", batch, 4 * units), 1), *states)
     x.requires_grad = c.requires_grad = True
 
-    def step() -> Any:
-        x.grad = c.grad = None
+    def cell() -> Any:
         i, f, a, o = x.chunk(4, 1)
         new_c = torch.addcmul(f.sigmoid() * c, a.tanh(), i.sigmoid())
-        h = o.sigmoid() * new_c.tanh()
+        return new_c, o.sigmoid() * new_c.tanh()
+
+    def step(cell: Step) -> Any:
+        x.grad = c.grad = None
+        new_c, h = cell()
         torch.autograd.backward([new_c, h], [gc, gh])
         return h.detach(), c.grad, x.grad
 
-    return step
+    return partial(step, cell)
 
 
 def _ragged(module: Any, gates: int, device: Any, count: int, longest: int, units: int) -> Step:

@@ -106,7 +106,7 @@ def _in_place(x, t):
     "function",
     [
         lambda x, t: (x / 255, t / 255, t * 2, 1 - x, MEAN - x, x - MEAN, numpy.float64(2) * x),
-        lambda x, t: (-x, abs(x), x**2, x // 0.3, t % 2, x @ x.T, (t > 0) & (t != 2), MEAN < x),
+        lambda x, t: (-x, abs(x), x**2, x // 0.3, t % 2, x @ x.T, (t > 0) & (t != 2), x > MEAN),
         lambda x, t: (x[1], x[:, ::-1], x[None, ..., 1:], x[t], x[[0, 2], 1], list(x), t[0] + 1),
         lambda x, t: (x.reshape(-1, 2), x.ravel(), t.astype("f"), x.transpose(1, 0), x.flatten()),
         lambda x, t: (x.sum(), x.mean(axis=0), x.max(1), x.argmax(1) == t, x.clip(0, 1)),
@@ -202,6 +202,16 @@ def test_arguments_that_change_unseen():
     with pytest.warns(EagerWarning, match="changes a list"):
         kusari.compile(lambda xs: xs.append(xs[0] + 1))(xs := [x])
     assert_same(xs, [x, x + 1])
+
+
+def test_a_step_that_fetches_its_own_batch():
+    def program(wrap):
+        iterator = kusari.iterators.SerialIterator(numpy.arange(9.0), 2, shuffle=False)
+        step = wrap(lambda: F.exp(numpy.array(iterator.next())))
+        return [step() for _ in range(3)]
+
+    with pytest.warns(EagerWarning, match="pass the batch as an argument"):
+        compare(program, replays=0)
 
 
 def test_a_buffer_that_numpy_fills_twice():

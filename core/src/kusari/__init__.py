@@ -44,6 +44,7 @@ from kusari.serializer import AbstractSerializer, Deserializer, Serializer
 
 if _typing.TYPE_CHECKING:
     from kusari import (
+        compiling,
         computational_graph,
         dataset,
         datasets,
@@ -80,9 +81,9 @@ disable_experimental_feature_warning = False
 
 # What follows loads on first use, so that a program pays only for the parts that it needs.
 _SUBMODULES = """
-    computational_graph dataset datasets distributed distribution distributions function_hooks
-    functions gradient_check initializers iterators link_hooks links optimizers reporter serializers
-    session testing training
+    compiling computational_graph dataset datasets distributed distribution distributions
+    function_hooks functions gradient_check initializers iterators link_hooks links optimizers
+    reporter serializers session testing training
 """
 _HOMES = {
     "compiling": "compile static_code static_graph",

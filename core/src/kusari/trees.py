@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
@@ -11,22 +13,31 @@ from typing import Any, TypeAlias
 Skeleton: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Skeleton, ...]] | None"
 
 
-def _open(node: Any) -> tuple[tuple[Any, ...] | None, Iterable[Any]] | None:
-    kind = type(node)
+_Opened = tuple[tuple[Any, ...] | None, Iterable[Any]]
+
+
+def _open_record(node: Any) -> _Opened:
+    names = tuple(field.name for field in dataclasses.fields(node))
+    return names, [getattr(node, name) for name in names]
+
+
+def _find_opener(kind: type) -> Callable[[Any], _Opened] | None:
+    """What gives the keys and the children of such a container; ``None`` for a leaf."""
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        return None, node
+        return lambda node: (None, node)
     if kind is dict or kind is OrderedDict:
-        return tuple(node), node.values()
-    if "__dataclass_fields__" in kind.__dict__:
-        names = tuple(field.name for field in dataclasses.fields(node))
-        return names, [getattr(node, name) for name in names]
-    return None
+        return lambda node: (tuple(node), node.values())
+    # A link may be a dataclass too, but is more than its fields.
+    return _open_record if dataclasses.is_dataclass(kind) and "serialize" not in dir(kind) else None
+
+
+_opener: Callable[[type], Callable[[Any], _Opened] | None] = functools.lru_cache(1024)(_find_opener)
 
 
 def children_of(container: Any) -> Iterable[Any]:
     """What a container holds directly; nothing for a leaf."""
-    opened = _open(container)
-    return () if opened is None else opened[1]
+    opener = _opener(type(container))
+    return () if opener is None else opener(container)[1]
 
 
 def _close(kind: Any, keys: tuple[Any, ...] | None, children: list[Any]) -> Any:
@@ -42,17 +53,23 @@ def _close(kind: Any, keys: tuple[Any, ...] | None, children: list[Any]) -> Any:
 
 def flatten(tree: Any, leaves: list[Any]) -> Skeleton:
     """Append the leaves of ``tree`` to ``leaves``, and return its skeleton."""
-    opened = _open(tree)
-    if opened is None:
+    if (opener := _opener(type(tree))) is None:
         leaves.append(tree)
         return None
-    return type(tree), opened[0], tuple([flatten(child, leaves) for child in opened[1]])
+    keys, children = opener(tree)
+    return type(tree), keys, tuple([flatten(child, leaves) for child in children])
 
 
 def leaves_of(tree: Any) -> list[Any]:
     """The leaves, from left to right."""
-    leaves: list[Any] = []
-    flatten(tree, leaves)
+    if (opener := _opener(type(tree))) is None:
+        return [tree]
+    leaves = []
+    for child in opener(tree)[1]:
+        if _opener(type(child)) is None:
+            leaves.append(child)
+        else:
+            leaves += leaves_of(child)
     return leaves
 
 
@@ -66,11 +83,8 @@ def rebuild(skeleton: Skeleton, leaves: Iterator[Any]) -> Any:
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     """``tree`` with ``change(leaf)`` for each leaf. Containers in which nothing changes stay."""
-    opened = _open(tree)
-    if opened is None:
+    if (opener := _opener(type(tree))) is None:
         return change(tree)
-    children, changed = [], False
-    for child in opened[1]:
-        children.append(new := mapped(change, child))
-        changed = changed or new is not child
-    return _close(type(tree), opened[0], children) if changed else tree
+    keys, old = opener(tree)
+    new = [mapped(change, child) if _opener(type(child)) else change(child) for child in old]
+    return tree if all(map(operator.is_, new, old)) else _close(type(tree), keys, new)

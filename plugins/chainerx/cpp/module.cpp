@@ -102,7 +102,6 @@ NB_MODULE(_runtime, m) {
     m.def("make_program", make_program, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
           nb::arg().none());
     m.def("run_program", run_program);
-    m.def("python_calls", [](nb::handle capsule) { return program_in(capsule).python_calls(); });
     m.def("set_first_device", [](nb::handle device) { set_first_device(device.ptr()); });
     m.def("instruction_set", [] { return loops().name; });
     m.def("thread_count", thread_count);

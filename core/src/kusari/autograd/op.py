@@ -31,7 +31,7 @@ class Op(FunctionNode):
     In ordinary backprop ``k`` is the device's table and the values are arrays. Under double
     backprop it offers the same names over Variables, and refuses floating-point arrays: so ``vjp``
     takes what it needs from :meth:`retained_inputs` and :meth:`retained_outputs`. Any other array
-    that it needs goes into an attribute, or into tuples and lists there, where ``compile`` finds it.
+    that it needs goes into an attribute, or a tuple or list there, where ``compile`` finds it.
 
     Attributes:
         needs_grad: During ``vjp``, whether each input's gradient is wanted.

@@ -21,6 +21,7 @@ from kusari.compiling.signatures import Changed, Identity, is_loose, signature, 
 from kusari.configuration import config
 from kusari.devices.registry import is_array
 from kusari.link import Link
+from kusari.plan import Place
 from kusari.trees import flatten
 
 #: After so many recordings in a row that no later call could use, a call stays eager.
@@ -200,10 +201,9 @@ class Compiled:
         self._keep(key, entry, replay, obstacle)
         return result
 
-    def _place(self) -> Any:
+    def _place(self) -> Place:
         code = getattr(inspect.unwrap(self._function), "__code__", None)
-        here = users_line()
-        return here if code is None else here._make((code.co_filename, code.co_firstlineno))
+        return users_line() if code is None else Place(code.co_filename, code.co_firstlineno)
 
     def _keep(
         self, key: Hashable, entry: _Entry, replay: Replay | None, obstacle: Obstacle | None

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import traceback
-from itertools import chain
-from types import FrameType
 from typing import NamedTuple
 
 from kusari.plan import Place
@@ -35,16 +34,19 @@ class Obstacle(NamedTuple):
         return f"at {self.place} it {self.reason}"
 
 
-def _is_users(frame: FrameType) -> bool:
-    """Whether a frame runs code of neither Kusari, its plugins nor the libraries they call."""
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
+@functools.cache
+def _is_users(module: str) -> bool:
+    """Whether it is of neither Kusari, its plugins nor the libraries that they call."""
+    package = module.partition(".")[0]
     return package not in _LIBRARIES and not package.startswith("kusari_")
 
 
 def users_line(error: BaseException | None = None) -> Place:
     """The innermost line of the user's code that is running, or that led to ``error``."""
-    raised = [] if error is None else list(traceback.walk_tb(error.__traceback__))[::-1]
-    for frame, line in chain(raised, traceback.walk_stack(sys._getframe())):
-        if _is_users(frame):
-            break
-    return Place(frame.f_code.co_filename, line)
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))) if error else ():
+        if _is_users(frame.f_globals.get("__name__", "")):
+            return Place(frame.f_code.co_filename, line)
+    frame = sys._getframe(1)
+    while frame.f_back is not None and not _is_users(frame.f_globals.get("__name__", "")):
+        frame = frame.f_back
+    return Place(frame.f_code.co_filename, frame.f_lineno)

@@ -127,7 +127,8 @@ class History:
         if self._places:
             function = CompiledFunction(self, kept)
             function._device = self._devices[0]
-            function.inputs = tuple([objects[number].node for number in self._sources])
+            sources = map(objects.__getitem__, self._sources)
+            function.inputs = tuple([x._node or x.node for x in sources])
             function.rank = max([node._rank for node in function.inputs], default=0)
             nodes = [variables[place].node for place in self._places]
             function.outputs = tuple(map(weakref.ref, nodes))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kusari import reporter
+from kusari import dataset, reporter
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.hooks import FunctionHook
 from kusari.autograd.variable import Variable
@@ -118,9 +118,9 @@ def _reading(method: _Method) -> _Method:
         if recorder is None or recorder.is_paused:
             return method(thing, name)
         value = recorder.watcher.read(thing, name)
-        if name == "update" and isinstance(thing, Optimizer):
-            if getattr(value, "__func__", None) is not GradientMethod.update:
-                return functools.partial(_foreign_update, recorder, thing, value)
+        steps = name == "update" and isinstance(thing, Optimizer)
+        if steps and getattr(value, "__func__", None) is not GradientMethod.update:
+            return functools.partial(_foreign_update, recorder, thing, value)
         return value
 
     return read
@@ -148,6 +148,11 @@ def _foreign_update(
 def _step(recorder: Interception, method: _Method, optimizer: GradientMethod) -> None:
     step = functools.partial(method, optimizer)
     updates.record_step(recorder, recorder.watcher, optimizer, step, recorder.updates)
+
+
+def _advance(recorder: Interception, method: _Method, *args: Any) -> None:
+    recorder.give_up("takes a batch from an iterator; pass the batch as an argument")
+    method(*args)
 
 
 def _apply(recorder: Interception, method: _Method, node: FunctionNode, inputs: Any) -> Any:
@@ -225,6 +230,7 @@ _DEVICE_METHODS: dict[str, _Method] = {
 _PATCHES: list[tuple[type, str, Callable[[_Method], _Method]]] = [
     *((kind, "__getattribute__", _reading) for kind in _WATCHED),
     *((kind, "__setattr__", _writing) for kind in _WATCHED),
+    (dataset.Iterator, "__setattr__", _when_recording(_advance)),
     (Device, "__getattribute__", _when_recording(_device_attribute)),
     (GradientMethod, "_step", _when_recording(_step)),
     (FunctionNode, "apply", _when_recording(_apply)),

@@ -33,7 +33,7 @@ def running() -> Recorder | None:
 
 def checksum(array: Array) -> int:
     """A digest of an array's values."""
-    return zlib.crc32(numpy.ascontiguousarray(to_host(array)).reshape(-1).view(numpy.uint8))
+    return zlib.crc32(numpy.ascontiguousarray(to_host(array)).reshape(-1).view(numpy.uint8).data)
 
 
 def _value_for(array: Array) -> Value:
@@ -273,8 +273,8 @@ class Recorder:
                 shared.update(value for value in call.makes if value.shape is not None)
         for value in self.constants.keys() - written:
             if checksum(self.constants[value]) != self.checksums[value]:
-                user = next((call for call in self.calls if value in call.reads), None)
-                self.give_up("uses an array that NumPy later writes into", user and user.place)
+                place = next((call.place for call in self.calls if value in call.reads), None)
+                self.give_up("uses an array that NumPy later writes into", place)
         calls, copies = list(self.calls), {}
         for value in dict.fromkeys(outputs):
             if value in shared and value not in written:

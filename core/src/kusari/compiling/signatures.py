@@ -38,7 +38,7 @@ def is_loose(leaf: Any) -> bool:
     return isinstance(leaf, Variable) and not isinstance(leaf, Parameter)
 
 
-def signature(leaf: Any) -> Hashable:
+def signature(leaf: Any) -> Any:
     """All that a plan assumes about a leaf."""
     kind = type(leaf)
     if kind is bool or kind is int or kind is str or leaf is None:

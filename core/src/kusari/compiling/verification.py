@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -36,7 +35,7 @@ class Transcript:
     def __init__(self, plan: Plan, recorder: Recorder, literals: list[Any]) -> None:
         numbers = {value: number for number, value in enumerate(plan.inputs)}
 
-        def operand(leaf: Any) -> Hashable | _Constant:
+        def operand(leaf: Any) -> Any:
             if type(leaf) is not Value:
                 return signature(leaf) if isinstance(leaf, (*ATOMS, slice)) else type(leaf)
             if leaf in plan.constants:

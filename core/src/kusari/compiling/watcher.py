@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.compiling.errors import users_line
@@ -331,6 +331,9 @@ def refilled(original: Any, shown: Any) -> Any:
 
 def _settle_node(thing: Any) -> None:
     """A user's FunctionNode leaves retained arrays on the nodes of the graph."""
-    with contextlib.suppress(AttributeError):
-        for node in (thing._node,) if isinstance(thing, Variable) else thing.inputs or ():
-            node._data = real(node._data)
+    if isinstance(thing, FunctionNode) and thing.inputs is not None:
+        for node in (*thing.inputs, *(reference() for reference in thing.outputs or ())):
+            if node is not None:
+                node._data = real(node._data)
+    elif isinstance(thing, Variable) and thing._node is not None:
+        thing._node._data = real(thing._node._data)

@@ -43,8 +43,6 @@ public:
 
     // `functions` has one for each instruction. Needs the GIL, and lets go of it meanwhile.
     Ref run(PyObject* functions, PyObject* inputs) const;
-    // How many instructions were left to Python, in all runs so far.
-    Index python_calls() const { return python_calls_; }
 
 private:
     Value from_python(PyObject* object) const;
@@ -59,7 +57,6 @@ private:
     Slots start_;
     std::vector<Index> inputs_, outputs_;
     std::vector<Instruction> instructions_;
-    mutable Index python_calls_ = 0;  // under the GIL
 };
 
 }  // namespace kusari::executor

@@ -63,7 +63,6 @@ Ref Program::into_python(Value value) const {
 }
 
 Value Program::call_python(const Instruction& instruction, PyObject* function, Slots& args) const {
-    ++python_calls_;
     const Ref given = Ref::steal(PyTuple_New(args.size()));
     for (std::size_t i = 0; i < args.size(); ++i) {
         PyTuple_SET_ITEM(given.get(), i, into_python(std::move(args[i])).release());

@@ -48,13 +48,10 @@ def make_program(
     device: object,
     /,
 ) -> object:
-    """A program over slots that begin as ``start``; a ``device`` of ``None`` means NumPy's arrays."""
+    """A program over slots that begin as ``start``; a ``device`` of ``None`` means NumPy."""
 
 def run_program(program: object, functions: tuple[Any, ...], inputs: Any, /) -> list[Any]:
     """Its outputs. ``functions`` has what each instruction calls if no compiled kernel takes it."""
-
-def python_calls(program: object, /) -> int:
-    """How often it has called one of those functions."""
 
 def set_first_device(device: object, /) -> None: ...
 def instruction_set() -> str: ...

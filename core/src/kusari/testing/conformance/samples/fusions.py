@@ -34,16 +34,20 @@ def _epilogues(draw: Draw, shape: Shape, turn: int) -> Calls:
         yield norm, draw(*shape) if adds else None, activation
 
 
+def _plain(name: str, draw: Draw) -> Calls:
+    return iter(SAMPLES[name][0](draw))
+
+
 @samples("linear_epilogue")
 def _linear(draw: Draw) -> Calls:
-    for turn, args in enumerate(SAMPLES["linear"][0](draw)):
+    for turn, args in enumerate(_plain("linear", draw)):
         shape = reference.linear(*args).shape
         yield from ((*args, *rest) for rest in _epilogues(draw, shape, 3 * turn))
 
 
 @samples("convolution_epilogue")
 def _convolution(draw: Draw) -> Calls:
-    for turn, args in enumerate(SAMPLES["convolution"][0](draw)):
+    for turn, args in enumerate(_plain("convolution", draw)):
         shape = reference.convolution(*args).shape
-        for memo, rest in zip((None, {}), _epilogues(draw, shape, turn), strict=True):
+        for memo, rest in zip((None, dict[str, Any]()), _epilogues(draw, shape, turn), strict=True):
             yield *args, memo, *rest
