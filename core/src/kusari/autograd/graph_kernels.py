@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from kusari.autograd.late import load_functions
@@ -63,7 +63,7 @@ class GraphKernels(Kernels):
             arrays = _each(args, lambda arg: arg._array if isinstance(arg, Variable) else arg)
             result = getattr(kernels_of(self.device), name)(*arrays)
             return None if result is None else self.constant(result)
-        _each(args, functools.partial(_refuse_array, name))
+        _refuse_arrays(name, args)
         if name in _differentiable:
             return _differentiable[name](*args)
         if declaration.composition is None:
@@ -71,13 +71,18 @@ class GraphKernels(Kernels):
         return declaration.composition(self, *args)
 
 
-def _refuse_array(kernel: str, argument: Any) -> None:
-    if is_array(argument) and argument.dtype.kind == "f":
-        raise TypeError(
-            f"{kernel}: got a bare array under double backprop, which would make the second "
-            "derivative wrong. Recompute it from retained inputs and outputs, or pass it through "
-            "k.constant if it depends on none of them."
-        )
+def _refuse_arrays(kernel: str, arguments: Sequence[Any]) -> None:
+    for argument in arguments:
+        if type(argument) in (tuple, list):
+            _refuse_arrays(kernel, argument)
+        elif (
+            not isinstance(argument, Variable) and is_array(argument) and argument.dtype.kind == "f"
+        ):
+            raise TypeError(
+                f"{kernel}: got a bare array under double backprop, which would make the second "
+                "derivative wrong. Recompute it from retained inputs and outputs, or pass it "
+                "through k.constant if it depends on none of them."
+            )
 
 
 graph_kernels_of = functools.cache(GraphKernels)

@@ -18,6 +18,8 @@ from kusari.plugins.loader import plugins
 from kusari.types import Array
 
 _SPEC = re.compile(r"(@?[A-Za-z_]\w*)(?::([0-9]{1,9}))?")
+#: Types that no backend needs to be asked about.
+_BUILT_IN = frozenset(map(type, (None, ..., True, 0, 0.0, "", (), [], slice(0))))
 _finders: dict[type, Callable[[Array], Device]] = {}
 
 
@@ -109,7 +111,8 @@ def add_array_type(array_type: type, finder: Callable[[Array], Device]) -> None:
 
 def is_array(value: Any) -> bool:
     """Whether ``value`` is an array of some installed backend."""
-    return type(value) in _finders or _finder(type(value)) is not None
+    kind = type(value)
+    return kind in _finders or (kind not in _BUILT_IN and _finder(kind) is not None)
 
 
 def device_of(array: Array) -> Device:
