@@ -113,7 +113,14 @@ def test_out_copyto_and_fill(device):
     assert x.tolist() == [0, 8]
     x.fill(numpy.float64(0.5))
     chx.clip(x, 1, 2, out=x[:])
-    assert x.tolist() == [1, 1]
+    chx.add.at(x, [0, 0], 1)
+    assert x.tolist() == [3, 1]
+
+
+def test_numbers_alone_give_a_number(device):
+    with chx.using_device(device):
+        assert chx.sqrt(2) == chx.power(2, 0.5) == 2**0.5 and chx.maximum(1, 2) == 2
+        assert (chx.ones(1) * chx.log(2.0)).dtype == "f"
 
 
 def test_shuffle_and_seed(device):

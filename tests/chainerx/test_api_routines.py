@@ -128,6 +128,7 @@ BY_FORMULA = [
     ("xp.hinge(a, t, 2)", "(1 + a - 2 * a * xp.eye(3)[t]) ** 2", A, LABELS),
     ("xp.accuracy(a, t)", "(a.argmax(1) == t).mean()", A, LABELS),
     ("xp.linear(a, b, c)", "a @ b.T + c", A, SQUARE, ROW),
+    ("xp.conv(a, b), xp.conv_transpose(a, b)", "a @ b.T, a @ b", A, SQUARE),
     ("xp.linear(a, b)", "a @ b.T", ints(2, 3), ints(4, 3)),
     (
         "xp.conv(a, b, pad=1)",
@@ -323,6 +324,8 @@ def test_batch_norm_updates_the_running_statistics(device):
         ("operator.setitem(a, [-3], 0)", IndexError, "out of range"),
         ("a[(a > 0).T]", IndexError, "mask"),
         ("xp.full(1, 256, 'B')", OverflowError, "uint8 does not hold"),
+        ("xp.full(1, math.nan, 'i')", OverflowError, "int32 does not hold the number nan"),
+        ("xp.copyto(a.astype('f'), a, 'safe')", "DtypeError", "float64 to float32"),
         ("a * 'x'", TypeError, None),
         ("xp.exp(Variable(a))", TypeError, "chx_array"),
         ("xp.no_such_name", AttributeError, "no_such_name"),

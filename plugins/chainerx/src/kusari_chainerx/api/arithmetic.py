@@ -9,7 +9,7 @@ from kusari.extend import Array
 from kusari_chainerx.api import borrowing
 from kusari_chainerx.api.dtypes import INT64, NUMBERS, Dtype, holds
 from kusari_chainerx.api.errors import BadValue, DtypeError
-from kusari_chainerx.api.operands import Rule, filled, gather, numeric, one, pair, real
+from kusari_chainerx.api.operands import Rule, filled, gather, numeric, on_numbers, one, pair, real
 from kusari_chainerx.api.tracking import result
 from kusari_chainerx.api.writing import store, with_out
 
@@ -41,6 +41,8 @@ def binary(name: str, compute: Any, rule: Rule | None, doc: str) -> Callable[...
     """A routine from the name of a kernel, or from a function of ``k`` and the two operands."""
 
     def routine(x1: Any, x2: Any, out: Array = None) -> Array:
+        if out is None and isinstance(x1, NUMBERS) and isinstance(x2, NUMBERS):
+            return on_numbers(routine, rule, x1, x2)
         k, a, b = pair(name, x1, x2, rule)
         y = result(getattr(k, compute)(a, b) if type(compute) is str else compute(k, a, b))
         return y if out is None else store(name, out, y)
@@ -58,6 +60,7 @@ def _remainder(k: Any, a: Any, b: Any) -> Any:
 
 
 add = binary("add", "add", numeric, "``x1 + x2``")
+add.at = borrowing.borrowed("add.at")  # type: ignore[attr-defined]
 subtract = binary("subtract", "sub", numeric, "``x1 - x2``")
 multiply = binary("multiply", "mul", None, "``x1 * x2``")
 divide = true_divide = binary("divide", "div", real, "``x1 / x2``; for integers, in float32.")

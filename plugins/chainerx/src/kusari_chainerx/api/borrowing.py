@@ -16,7 +16,7 @@ from kusari_chainerx.api.tracking import NoGradient, result
 from kusari_chainerx.devices import default_device
 
 #: NumPy's functions that write to their first argument.
-_WRITERS = {"fill_diagonal", "place", "put", "put_along_axis", "putmask"}
+_WRITERS = {"add.at", "fill_diagonal", "place", "put", "put_along_axis", "putmask"}
 
 
 def _arrays_in(value: Any) -> Iterator[Array]:

@@ -66,13 +66,16 @@ def holds(dtype: Dtype, number: Any) -> bool:
     if dtype.kind not in "iu":
         return True
     span = 1 << 8 * dtype.itemsize
-    return bool(0 <= number < span if dtype.kind == "u" else -span <= 2 * int(number) < span)
+    low = 0 if dtype.kind == "u" else -span // 2
+    return bool(
+        low - 1 < (number.item() if isinstance(number, numpy.generic) else number) < low + span
+    )
 
 
 def as_number(operation: str, number: Any, dtype: Dtype) -> Any:
     """The Python number that a kernel takes beside arrays of ``dtype``."""
     if dtype.kind in "fb":
         return float(number) if dtype.kind == "f" else bool(number)
-    if not holds(dtype, int(number)):
+    if not holds(dtype, number):
         raise OverflowError(f"{operation}: {dtype} does not hold the number {number}")
     return int(number)

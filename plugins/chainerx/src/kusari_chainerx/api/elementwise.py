@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kusari.extend import Array
-from kusari_chainerx.api.operands import Rule, cast, numeric, one, real, widen
+from kusari_chainerx import ndarray
+from kusari_chainerx.api.dtypes import NUMBERS
+from kusari_chainerx.api.operands import Rule, cast, numeric, on_numbers, one, real, widen
 from kusari_chainerx.api.tracking import result
 from kusari_chainerx.api.writing import store
 
@@ -51,6 +53,8 @@ def unary(name: str, compute: Any, rule: Rule | None, doc: str) -> Callable[...,
     """A routine from the name of a kernel, or from a function of ``k`` and the operand."""
 
     def routine(x: Any, out: Array = None) -> Array:
+        if out is None and type(x) is not ndarray and isinstance(x, NUMBERS):
+            return on_numbers(routine, rule, x)
         k, x = one(name, x, rule)
         y = result(getattr(k, compute)(x) if type(compute) is str else compute(k, x))
         return y if out is None else store(name, out, y)

@@ -80,6 +80,8 @@ def conv(
     x: Array, w: Array, b: Array = None, stride: Any = 1, pad: Any = 0, cover_all: bool = False
 ) -> Array:
     """``functions.convolution_nd`` of ``x`` (N, C, ...) with ``w`` (O, C, ...)."""
+    if x.ndim == w.ndim == 2:
+        return linear(x, w, b)
     return _affine("conv", "convolution_nd", (x, w, b), stride, pad, cover_all)
 
 
@@ -87,6 +89,8 @@ def conv_transpose(
     x: Array, w: Array, b: Array = None, stride: Any = 1, pad: Any = 0, outsize: Any = None
 ) -> Array:
     """``functions.deconvolution_nd`` of ``x`` (N, C, ...) with ``w`` (C, O, ...)."""
+    if x.ndim == w.ndim == 2:
+        return linear(x, w.T, b)
     return _affine("conv_transpose", "deconvolution_nd", (x, w, b), stride, pad, outsize)
 
 

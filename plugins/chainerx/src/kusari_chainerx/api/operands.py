@@ -90,12 +90,9 @@ def gather(operation: str, values: Sequence[Any], numbers: bool = False) -> tupl
                 operands[i] = imported(operation, value, device)
     if not tracks:
         return kernels_of(device), operands
-    k, convert = (
-        (graph_kernels_of(device), as_variable)
-        if config.enable_backprop
-        else (kernels_of(device), values_of)
-    )
-    return k, [convert(each) if type(each) is ndarray else each for each in operands]
+    if not config.enable_backprop:
+        return kernels_of(device), [values_of(x) if type(x) is ndarray else x for x in operands]
+    return graph_kernels_of(device), [as_variable(x) if type(x) is ndarray else x for x in operands]
 
 
 def one(operation: str, x: Any, rule: Rule | None = None) -> tuple[Any, Any]:
@@ -127,12 +124,23 @@ def promoted(
 
 def pair(operation: str, a: Any, b: Any, rule: Rule | None = None) -> tuple[Any, Any, Any]:
     """``k`` and two operands that broadcast, in one dtype. One of them may be a number."""
-    if a is None or b is None:
+    if type(a) is type(b) is ndarray and a.dtype is b.dtype and a.dtype.kind == "f":
+        if a.shape == b.shape and (rule is None or rule is numeric or rule is real):
+            k, (a, b) = gather(operation, (a, b))
+            return k, a, b
+    elif a is None or b is None:
         raise TypeError(f"{operation}: expected arrays or numbers, got None")
     k, (a, b) = promoted(operation, (a, b), rule, numbers=True)
     if not (isinstance(a, NUMBERS) or isinstance(b, NUMBERS) or a.shape == b.shape):
         common_shape(operation, a, b)
     return k, a, b
+
+
+def on_numbers(routine: Callable[..., Array], rule: Rule | None, *numbers: Any) -> Any:
+    """A NumPy scalar at full precision, which unlike an array promotes nothing that it meets."""
+    arrays = [numpy.asarray(number, float if rule is real else None) for number in numbers]
+    y = routine(*arrays)
+    return y.device.to_host(y)[()]
 
 
 def filled(k: Kernels, a: Any, b: Any) -> tuple[Any, Any]:

@@ -6,9 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy
+
 from kusari.extend import Array, broadcast_shapes
-from kusari_chainerx.api.dtypes import NUMBERS, RANKS, as_number, common_dtype
-from kusari_chainerx.api.errors import DtypeError, mismatch
+from kusari_chainerx.api.dtypes import BOOL, NUMBERS, RANKS, as_number, common_dtype
+from kusari_chainerx.api.errors import DtypeError, expect_choice, mismatch
 from kusari_chainerx.api.operands import cast, expect_writable, gather
 
 __all__ = ["copyto"]
@@ -41,13 +43,14 @@ def store(operation: str, target: Array, source: Any, any_kind: bool = False) ->
     return target
 
 
-def copyto(dst: Array, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    """Overwrite ``dst`` with ``src`` where the booleans ``where`` hold; both broadcast to it."""
+def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    """Overwrite ``dst`` with ``src`` where ``where`` is not zero; both broadcast to it."""
+    expect_choice("copyto", "casting", casting, "no", "equiv", "safe", "same_kind", "unsafe")
     k, values = fitted("copyto", dst, src, casting == "unsafe")
-    if casting in ("no", "equiv") and common_dtype(src) != dst.dtype:
-        raise DtypeError(f"copyto: expected {dst.dtype} values, got {common_dtype(src)}")
+    if hasattr(src, "dtype") and not numpy.can_cast(src.dtype, dst.dtype, casting):
+        raise DtypeError(f"copyto: {casting!r} casting does not take {src.dtype} to {dst.dtype}")
     if where is not True:
-        mask = fitted("copyto", k.full(dst.shape, False, common_dtype(True)), where, False)[1]
+        mask = fitted("copyto", k.full(dst.shape, False, BOOL), where, True)[1]
         values = k.where(mask, values, dst)
     k.assign(dst, values)
 
