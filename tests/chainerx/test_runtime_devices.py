@@ -54,6 +54,7 @@ def test_the_default_device_belongs_to_the_thread(route):
     with kusari.using_device(route):
         assert default_device() is route
         assert kusari.get_device("@sim") is route.fallback_device
+        assert kusari.initializers.generate_array(lambda _: None, (1,), route.xp).device is route
         (thread := threading.Thread(target=elsewhere)).start()
         thread.join()
     assert [each.name for each in (*seen, default_device())] == ["native:0", "native:1", "native:0"]

@@ -108,7 +108,8 @@ def _device_of_module(xp: Any) -> Any:
     if xp is not numpy:
         for backend in plugins().backends.values():
             if any(device.xp is xp for device in backend.usable_devices()):
-                return backend.get_device(None)
+                device = backend.get_device(None)  # one module may serve several backends
+                return device if device.fallback_device is None else device_of(xp.zeros(()))
     return host_device()
 
 

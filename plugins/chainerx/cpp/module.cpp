@@ -33,7 +33,8 @@ nb::object wrap(nb::handle value, nb::handle device, nb::type_object array_type)
     return result_of("wrap", [&] {
         return convert_all(value.ptr(), [&](PyObject* item) {
             const auto type = reinterpret_cast<PyTypeObject*>(array_type.ptr());
-            return PyObject_TypeCheck(item, type) ? wrap_array(item, device.ptr()) : Ref::borrow(item);
+            return PyObject_TypeCheck(item, type) ? wrap_array(item, device.ptr())
+                                                  : Ref::borrow(item);
         });
     });
 }
@@ -76,7 +77,9 @@ nb::object make_program(nb::handle start, nb::handle inputs, nb::handle instruct
     return result_of("compile", [&] {
         const auto* const program = new executor::Program(
             start.ptr(), inputs.ptr(), instructions.ptr(), outputs.ptr(), device.ptr());
-        const auto destroy = [](void* self) noexcept { delete static_cast<executor::Program*>(self); };
+        const auto destroy = [](void* self) noexcept {
+            delete static_cast<executor::Program*>(self);
+        };
         return Ref::steal(nb::capsule(program, kProgram, destroy).release().ptr());
     });
 }

@@ -224,8 +224,8 @@ class NodeShorthands:
     @property
     def chainerx_device(self) -> Device | None:
         """The device of the inputs if that is one of ChainerX, else ``None``."""
-        device = getattr(self, "_device", None)
-        return device if isinstance(device, ChainerxDevice) else None
+        device: Device | None = getattr(self, "_device", None)
+        return device if device and device.fallback_device else None
 
     def forward_chainerx(self, inputs: tuple[Any, ...]) -> Any:
         """Compute a tuple of outputs with ChainerX's routines, or return ``Fallback``.

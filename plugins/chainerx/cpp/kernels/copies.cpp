@@ -96,7 +96,8 @@ Value concat(const Call& call) {
     Index start = 0;
     for (const Value& piece : pieces) {
         const Array& x = piece.as_array();
-        if (x.size) assign_to(new_view(y, start * strides[axis], x.shape, strides).as_array(), piece);
+        if (x.size)
+            assign_to(new_view(y, start * strides[axis], x.shape, strides).as_array(), piece);
         start += x.shape[axis];
     }
     return y;

@@ -27,11 +27,11 @@ std::optional<DType> common_type(const Value* x, int count) {
 
 enum Trait : unsigned {
     kPlain = 0,
-    kTests = 1,     // the result is bool
-    kNoBool = 2,    // NumPy refuses bool
-    kSwapped = 4,   // the loop takes the operands the other way round
-    kChooses = 8,   // the first argument is a condition
-    kScalar = 16,   // the loop is not vectorized
+    kTests = 1,    // the result is bool
+    kNoBool = 2,   // NumPy refuses bool
+    kSwapped = 4,  // the loop takes the operands the other way round
+    kChooses = 8,  // the first argument is a condition
+    kScalar = 16,  // the loop is not vectorized
 };
 
 // Dense in the order of the first operand that has the whole shape.
@@ -78,7 +78,7 @@ Value apply(const Call& call, int count, const Loop* loops, unsigned traits) {
     return y;
 }
 
-template <int kCount, ByType<Loop> TypedLoops::*kLoops, unsigned kTraits = kPlain>
+template <int kCount, ByType<Loop> TypedLoops::* kLoops, unsigned kTraits = kPlain>
 Kernel vectorized(const char* name) {
     const auto run = [](const Call& call) {
         return apply(call, kCount, typed_loops().*kLoops, kTraits);

@@ -222,7 +222,8 @@ Value apart_from(const Array& target, const Value& x) {
     const auto bytes = [](const Array& array) {
         const auto [low, high] = array.span();
         const auto start = reinterpret_cast<std::uintptr_t>(array.data);
-        return std::pair(start + low * item_size(array.dtype), start + high * item_size(array.dtype));
+        return std::pair(start + low * item_size(array.dtype),
+                         start + high * item_size(array.dtype));
     };
     const Array& source = x.as_array();
     const auto read = bytes(source), written = bytes(target);

@@ -100,7 +100,7 @@ Value sum(const Call& call) {
     return reduce(call[0], call[1], typed_loops().sum, typed_loops().add);
 }
 
-template <ByType<Fold> TypedLoops::*kFolds>
+template <ByType<Fold> TypedLoops::* kFolds>
 Value position(const Call& call) {
     int axis;
     if (!is_reducible(call[0]) || !read_axis(call[1], call[0].as_array().ndim(), axis)) {

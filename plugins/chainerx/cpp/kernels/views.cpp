@@ -131,7 +131,8 @@ Value basic_view(const Value& array, const Value* index, Index count) {
         }
     }
     const Index unnamed = x.ndim() - integers - slices;
-    if (unnamed < 0 || ellipses > 1 || x.ndim() - integers + new_axes > kMaxAxes) return hand_over();
+    if (unnamed < 0 || ellipses > 1 || x.ndim() - integers + new_axes > kMaxAxes)
+        return hand_over();
     Dims shape, strides;
     Index offset = 0, axis = 0;
     const auto keep = [&](Index axes) {

@@ -1,16 +1,13 @@
 // A line of kernels as one Python function. A call reaches any of them without a Python frame.
 #include "ndarray/ndarray.hpp"
 
-#include <structmember.h>
-
 namespace kusari {
 namespace {
 
 constexpr int kLongestLine = 4;
 
 struct Function {
-    PyObject_HEAD
-    vectorcallfunc entry;
+    PyObject_HEAD vectorcallfunc entry;
     PyObject *device, *otherwise;  // the latter may be null
     int count;
     Bound line[kLongestLine];
@@ -140,9 +137,12 @@ std::vector<Bound> line_in(PyObject* function) {
 
 void make_function_type() {
     PyType_Slot slots[] = {
-        {Py_tp_call, slot(PyVectorcall_Call)}, {Py_tp_traverse, slot(visit_parts)},
-        {Py_tp_dealloc, slot(destroy)},        {Py_tp_members, members},
-        {Py_tp_methods, methods},              {},
+        {Py_tp_call, slot(PyVectorcall_Call)},
+        {Py_tp_traverse, slot(visit_parts)},
+        {Py_tp_dealloc, slot(destroy)},
+        {Py_tp_members, members},
+        {Py_tp_methods, methods},
+        {},
     };
     constexpr auto flags = Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_HAVE_VECTORCALL |
                            Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION;

@@ -1,14 +1,16 @@
 // The Python type `ndarray`, and kernels as functions on it. All of it needs the GIL.
 #pragma once
 
+// clang-format off
 #include "bridge.hpp"
+#include <structmember.h>
+// clang-format on
 
 namespace kusari {
 
 // It is no container for the cycle collector, which so never visits or counts one.
 struct ArrayObject {
-    PyObject_HEAD
-    PyObject *shape, *dtype, *device, *graph;
+    PyObject_HEAD PyObject *shape, *dtype, *device, *graph;
     Py_ssize_t ndim, size;
     // The elements are in one of these two. `foreign` is another device's array, or a NumPy array
     // that no Array can describe.

@@ -1,9 +1,7 @@
 // Making and freeing an ndarray, and its attributes. arrays.py adds those that need not be quick.
-#include "ndarray/ndarray.hpp"
-
-#include <structmember.h>
-
 #include <stdexcept>
+
+#include "ndarray/ndarray.hpp"
 
 namespace kusari {
 
@@ -73,7 +71,8 @@ Ref from_foreign(Ref array, PyObject* device) {
 }
 
 Ref plain_view(PyObject* array) {
-    return Ref::steal(PyArray_View(reinterpret_cast<PyArrayObject*>(array), nullptr, &PyArray_Type));
+    return Ref::steal(
+        PyArray_View(reinterpret_cast<PyArrayObject*>(array), nullptr, &PyArray_Type));
 }
 
 void destroy(ArrayObject* self) {
@@ -212,7 +211,8 @@ Ref wrap_array(PyObject* array, PyObject* device) {
 // NumPy's arrays are new each time, because their holders may assign to `shape`.
 Ref unwrap_array(ArrayObject* self) {
     if (self->foreign) {
-        return PyArray_Check(self->foreign) ? plain_view(self->foreign) : Ref::borrow(self->foreign);
+        return PyArray_Check(self->foreign) ? plain_view(self->foreign)
+                                            : Ref::borrow(self->foreign);
     }
     const Array& array = self->value.as_array();
     return kNumPy.wrap(array.origin ? new_view(self->value, 0, array.shape, array.strides)
@@ -222,17 +222,18 @@ Ref unwrap_array(ArrayObject* self) {
 Ref make_ndarray_type() {
     for (int i = 0; i < kDTypes; ++i) descriptors[i] = descriptor_of(DType(i)).release();
     std::vector<PyType_Slot> slots = kOperatorSlots;
-    slots.insert(slots.end(), {
-        {Py_tp_doc, const_cast<char*>("A strided array on a device of ChainerX.")},
-        {Py_tp_new, slot(construct)},
-        {Py_tp_dealloc, slot(destroy)},
-        {Py_tp_members, members},
-        {Py_tp_getset, properties},
-        {Py_tp_methods, methods},
-        {Py_mp_length, slot(length)},
-        {Py_bf_getbuffer, slot(get_buffer)},
-        {},
-    });
+    slots.insert(slots.end(),
+                 {
+                     {Py_tp_doc, const_cast<char*>("A strided array on a device of ChainerX.")},
+                     {Py_tp_new, slot(construct)},
+                     {Py_tp_dealloc, slot(destroy)},
+                     {Py_tp_members, members},
+                     {Py_tp_getset, properties},
+                     {Py_tp_methods, methods},
+                     {Py_mp_length, slot(length)},
+                     {Py_bf_getbuffer, slot(get_buffer)},
+                     {},
+                 });
     PyType_Spec spec = {"kusari_chainerx.ndarray", sizeof(ArrayObject), 0, Py_TPFLAGS_DEFAULT,
                         slots.data()};
     Ref type = Ref::steal(PyType_FromSpec(&spec));

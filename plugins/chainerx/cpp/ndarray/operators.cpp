@@ -38,7 +38,8 @@ public:
     // `b` is null for one operand.
     PyObject* operator()(PyObject* a, PyObject* b) const {
         const ArrayObject* const self = as_ndarray(a) ? as_ndarray(a) : as_ndarray(b);
-        if (!is_simple(self) || self->value.is_array(DType::kBool)) return operate(self, name_, a, b);
+        if (!is_simple(self) || self->value.is_array(DType::kBool))
+            return operate(self, name_, a, b);
         try {
             const Value args[] = {operand_beside(self, a), b ? operand_beside(self, b) : none()};
             Dims shape;
@@ -63,7 +64,7 @@ private:
 };
 
 // Never destroyed: a daemon thread may be in one.
-#define OPERATOR(name, kernel, a, b)                              \
+#define OPERATOR(name, kernel, a, b)                            \
     static const Operator& apply = *new Operator(name, kernel); \
     return apply(a, b)
 
@@ -92,12 +93,9 @@ PyObject* get_item(PyObject* object, PyObject* key) {
 }  // namespace
 
 const std::vector<PyType_Slot> kOperatorSlots = {
-    {Py_nb_add, slot(add)},
-    {Py_nb_subtract, slot(subtract)},
-    {Py_nb_multiply, slot(multiply)},
-    {Py_nb_true_divide, slot(divide)},
-    {Py_nb_negative, slot(negative)},
-    {Py_mp_subscript, slot(get_item)},
+    {Py_nb_add, slot(add)},           {Py_nb_subtract, slot(subtract)},
+    {Py_nb_multiply, slot(multiply)}, {Py_nb_true_divide, slot(divide)},
+    {Py_nb_negative, slot(negative)}, {Py_mp_subscript, slot(get_item)},
 };
 
 }  // namespace kusari

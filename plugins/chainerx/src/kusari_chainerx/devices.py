@@ -60,6 +60,9 @@ class ChainerxDevice(Device):
         self.backend, self.index, self.name = backend, index, f"{backend.name}:{index}"
         self.fallback_device, self.kind = below, below.kind
 
+    def __repr__(self) -> str:
+        return f"<ChainerxDevice {self.name}>"
+
     @property
     def xp(self) -> Any:
         """The module of ChainerX's routines."""
