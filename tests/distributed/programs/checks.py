@@ -10,6 +10,7 @@ import sys
 import warnings
 
 import communication
+import compiled
 import data_parallel
 import device_collectives
 import model_parallel
@@ -25,7 +26,8 @@ comm = distributed.create_communicator()
 choices = [plugins().backends[name].devices() for name in sys.argv[1:]]
 devices = [each[comm.intra_rank % len(each)] for each in choices]
 done = 0
-for module in (communication, data_parallel, model_parallel, training_parts, device_collectives):
+modules = communication, data_parallel, model_parallel, training_parts, device_collectives, compiled
+for module in modules:
     for name, check in inspect.getmembers(module):
         if name.startswith("check_") and os.environ.get("CHECKS", "") in name:
             on_each = "device" in inspect.signature(check).parameters

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy
 
+from kusari.configuration import config
 from kusari.distributed.launch import load_mpi
 
 _SPIN, _LONGEST_NAP, _CHECK_EVERY = 2e-4, 1e-3, 0.2  # seconds
@@ -61,8 +62,7 @@ class Attendance:
 
     def meet(self, call: str, flag: int = 0) -> int:
         """Wait until every rank is about to make this same ``call``; return the highest flag."""
-        if os.getpid() != self._owner:
-            raise RuntimeError(f"{call}: a forked process cannot use its parent's communicator")
+        self._admit(call)
         self._calls += 1
         code = zlib.crc32(call.encode())
         values = numpy.array([code, -code, flag], numpy.int64)
@@ -84,6 +84,7 @@ class Attendance:
 
     def wait_for(self, rank: int, call: str, done: Callable[[], Any]) -> None:
         """Return once ``done()`` is true, which is up to ``rank``."""
+        self._admit(call)
 
         def check() -> None:
             gone = self._departures().get(rank)
@@ -91,6 +92,16 @@ class Attendance:
                 raise self._abandoned(call, rank)
 
         poll(done, check)
+
+    def _admit(self, call: str) -> None:
+        if os.getpid() != self._owner:
+            raise RuntimeError(f"{call}: a forked process cannot use its parent's communicator")
+        recorder = config._thread.recorder
+        if recorder is not None and not recorder.is_paused:  # a replay would leave the call out
+            recorder.give_up(
+                f"waits for other ranks in {call}; a compiled step may do that only in "
+                "distributed.functions, in links, and in an update() without a loss function"
+            )
 
     def _abandoned(self, call: str, rank: int) -> OutOfStep:
         return OutOfStep(f"{call}: rank {rank} has exited while rank {self._comm.rank} awaits it")

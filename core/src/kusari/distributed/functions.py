@@ -148,9 +148,11 @@ def recv(
 
 def bcast(comm: Communicator, x: Any, root: int = 0) -> Variable:
     """The ``x`` of ``root``, whose gradient is the sum of all ranks'. Others may pass ``None``."""
+    device = None if x is None else as_variable(x).device
 
     def there(xs: Arrays) -> Arrays:
-        return (comm.bcast(xs[0] if xs else as_array(x), root=root),)
+        y = comm.bcast(xs[0] if xs else None, root=root)
+        return (y if device is None else device.send_array(y),)
 
     def back(gys: Arrays) -> Arrays:
         gathered = comm.gather(gys[0], root)

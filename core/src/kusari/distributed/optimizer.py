@@ -51,12 +51,12 @@ class MultiNodeOptimizer(Optimizer):
 
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN or name.startswith("__"):
-            return object.__getattribute__(self, name)
-        return getattr(object.__getattribute__(self, "actual_optimizer"), name)
+            return super().__getattribute__(name)
+        return getattr(self.actual_optimizer, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _OWN:
-            object.__setattr__(self, name, value)
+            super().__setattr__(name, value)
         else:
             setattr(self.actual_optimizer, name, value)
 
