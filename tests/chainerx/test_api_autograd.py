@@ -200,3 +200,13 @@ def test_a_graph_is_freed_without_the_collector(device):
         assert not any(reference() for reference in references)
     finally:
         gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore:kusari.compile runs")
+def test_a_compiled_function_keeps_the_graph_of_a_tracking_array(x):
+    given = kusari.compile(lambda a: F.sum(a * a))
+    enclosed = kusari.compile(lambda a: F.sum(a * x + x * x))
+    for _ in range(3):
+        x.cleargrad()
+        (given(x) + enclosed(kusari.Variable(chx.ones_like(x)))).backward()
+        assert x.grad.tolist() == [5, 9, 13]

@@ -19,7 +19,7 @@ from kusari.compiling.interception import current_observation
 from kusari.compiling.replay import Options, Replay, record
 from kusari.compiling.signatures import Changed, Identity, is_loose, signature, sketch
 from kusari.configuration import config
-from kusari.devices.registry import is_array
+from kusari.devices.registry import device_of, is_array
 from kusari.link import Link
 from kusari.plan import Place
 from kusari.trees import flatten
@@ -119,6 +119,8 @@ class Compiled:
                     return self._verify(replay, args, kwargs)
                 self.replays += 1
                 return replay.run(objects, inputs)
+        if any(is_array(x) and device_of(x).variable_of(x) is not None for x in leaves):
+            return self._eagerly("an argument tracks gradients by itself", args, kwargs)
         if mode.function_hooks:
             return self._eagerly("no plan fits, and a profile is being taken", args, kwargs)
         if entry is None and not self._is_worth_recording(key):

@@ -34,7 +34,10 @@ def variable_of(array: Array) -> Variable | None:
     state = array._graph
     if state is None:
         return None
-    if state.variable.array is not state.values:
+    held = state.variable.array  # while ``kusari.compile`` records, a stand-in
+    if held is not state.values and (
+        held is None or type(held) is type(array) or state.variable.device is not array.device
+    ):
         raise GradientError(
             "the Variable that shared this array's graph has been moved or given another array; "
             "take its chx_array again"
