@@ -109,7 +109,7 @@ SOURCES = {
     "_backend": ("kusari.backend",),
     "_backprop": ("kusari.autograd.backprop",),
     "_runtime_info": ("kusari.diagnostics",),
-    "backend": ("chainer._devices", "kusari.backend"),
+    "backend": ("chainer._devices", "kusari.backend", "chainer.backends"),
     "backends._chainerx": ("chainer._devices",),
     "backends._cpu": ("chainer._devices",),
     "basic_math": ("kusari.functions",),

@@ -89,6 +89,8 @@ class Communicator:
         inter_size: The number of machines.
     """
 
+    rank = intra_rank = inter_rank = 0
+    size = intra_size = inter_size = 1
     _uses_device_collectives = True
     _in_config_scope = False
     batched_copy: bool
@@ -101,8 +103,7 @@ class Communicator:
         self.mpi_comm = mpi.COMM_WORLD if mpi_comm is None else mpi_comm
         if not isinstance(self.mpi_comm, mpi.Intracomm):
             raise TypeError(f"Communicator: expected an mpi4py Intracomm, got {mpi_comm!r}")
-        self.rank: int = self.mpi_comm.rank
-        self.size: int = self.mpi_comm.size
+        self.rank, self.size = self.mpi_comm.rank, self.mpi_comm.size
         self._objects = pkl5.Intracomm(self.mpi_comm)
         self._attendance = Attendance.of(self.mpi_comm)
         self._meet = self._attendance.meet
@@ -113,8 +114,7 @@ class Communicator:
 
         self._meet("create_communicator")
         machine = self.mpi_comm.Split_type(mpi.COMM_TYPE_SHARED, self.rank)
-        self.intra_rank: int = machine.rank
-        self.intra_size: int = machine.size
+        self.intra_rank, self.intra_size = machine.rank, machine.size
         ranks, self._machines_cores = zip(*machine.allgather((self.rank, own_cores())), strict=True)
         machine.Free()
         firsts = sorted(set(self._objects.allgather(ranks[0])))
