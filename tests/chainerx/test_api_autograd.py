@@ -161,7 +161,7 @@ def test_a_variable_shares_the_graph_and_the_gradient(x):
 
 def test_a_variable_outlives_its_array(device):
     variable = kusari.Variable(chx.ones(2, "f", device).require_grad())
-    F.sum(variable * 3).backward()
+    (variable * 3).backward()
     assert variable.grad.tolist() == [3, 3]
 
 

@@ -81,6 +81,8 @@ def _backward_from(
         y._grad = _unit_gradient(y, loss_scale)
     if y.creator_node is None:
         return
+    if y._grad is None and y._device.fallback_device is not None:  # as its own arrays start
+        y._grad = _unit_gradient(y, loss_scale)
     if y._grad is None:
         raise MissingSeedGradient(
             f"backward: expected one element, or a grad to start from, got the shape {y.shape} and "
