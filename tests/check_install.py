@@ -22,6 +22,7 @@ kusari.seed(0)
 x = numpy.random.randn(64, 1, 8, 8).astype("f")
 t = (x.sum((1, 2, 3)) > 0).astype("i")
 model = chainer.Sequential(L.Convolution2D(4, 3), F.relu, L.Linear(2)).to_device(sys.argv[1])
+x, t = model.device.send((x, t))
 optimizer = chainer.optimizers.Adam(0.01).setup(model)
 for _ in range(100):
     optimizer.update(lambda: F.softmax_cross_entropy(model(x), t))

@@ -143,6 +143,18 @@ def test_ideep_serves_where_its_flag_allows():
             assert extend.kernels_of(HOST).tables[0].name == first
 
 
+@testing.attr.ideep
+def test_a_network_gives_the_bits_and_the_layout_of_intel64():
+    model = kusari.Sequential(L.Convolution2D(8, 16, 3), L.BatchNormalization(16), F.relu)
+    x, results = numpy.random.rand(2, 8, 20, 20).astype("f"), []
+    for where in map(kusari.get_device, ("@intel64", "native:0")):
+        with kusari.using_config("use_ideep", "auto"), kusari.no_backprop_mode():
+            y = backend.to_host(model.to_device(where)(where.send(x)).array)
+            assert model[0].W._lend()[1], "the memo holds packed filters"
+        results.append((y.strides, y.tobytes()))
+    assert results[0] == results[1]
+
+
 def test_filters_are_lent_only_while_nothing_else_reaches_them():
     link = L.Convolution2D(8, 16, 3, nobias=True).to_chx()
     x = HOST.send(numpy.ones((1, 8, 6, 6), "f"))
