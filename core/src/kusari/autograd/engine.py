@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable, Container, Iterable, Sequence
 from heapq import heappop, heappush
 from typing import Any
+from weakref import ref
 
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
@@ -20,6 +21,12 @@ from kusari.kernels import Kernels
 
 #: Sees the final gradient of a function's output, which may be ``None``; returns the one to use.
 Visitor = Callable[[VariableNode, Any], Any]
+#: Functions keep their flags, so new tuples would count toward the next run of the cycle collector.
+_PAIRS = ((False, False), (False, True)), ((True, False), (True, True))
+
+
+def _needed(inputs: Iterable[VariableNode], wanted: Container[VariableNode] | None) -> list[bool]:
+    return [node._requires_grad if wanted is None else node in wanted for node in inputs]
 
 
 class Sweep:
@@ -116,29 +123,24 @@ class Sweep:
         queued = {id(function): function for function in starts}
         heap = sorted((-each.rank, order, each) for order, each in enumerate(queued.values()))
         observed = bool(mode.function_hooks or mode.debug)
+        plain = visit is None and not observed
         device, k, order = None, Kernels(), len(heap)
-        while heap:
-            function = heappop(heap)[2]
-            inputs = function.inputs
-            if inputs is None:  # unchained meanwhile
+        gys: Any
+        needed: Any
+        alone: Any = None  # a node whose creator is all that waits, and so needs no heap
+        while alone is not None or heap:
+            if alone is not None:
+                function, gys, alone = alone._creator_node, [pending.pop(alone)], None
+            elif (gys := self._collect(function := heappop(heap)[2], visit)) is None:
                 continue
-            gys, reached = [], False
-            for reference in function.outputs or ():
-                gy, node = None, reference()
-                if node is not None and node._creator_node is function:
-                    gy = pending.pop(node, None)
-                    if visit is not None:
-                        gy = visit(node, gy)
-                        owned.discard(node)  # the visitor may have kept it
-                    elif gy is None and (y := node._variable()) is not None:
-                        gy, y._grad = self.adopt(y._grad, y._device), None
-                    if gy is not None:
-                        reached = True
-                gys.append(gy)
-            needed = []
-            for node in inputs:
-                needed.append(node._requires_grad if wanted is None else node in wanted)
-            if not reached or True not in needed:
+            inputs = function.inputs
+            if wanted is None and len(inputs) == 2:
+                needed = _PAIRS[inputs[0]._requires_grad][inputs[1]._requires_grad]
+            elif wanted is None and len(inputs) == 1:
+                needed = (True,) if inputs[0]._requires_grad else (False,)
+            else:
+                needed = _needed(inputs, wanted)
+            if True not in needed:
                 continue
 
             if function._device is not device:
@@ -167,11 +169,35 @@ class Sweep:
                 elif node in owned:  # backward_accumulate has taken an owned gradient
                     owned.remove(node)
                 creator = node._creator_node
-                if creator is not None and (key := id(creator)) not in queued:
-                    queued[key] = creator
-                    order += 1
-                    heappush(heap, (-creator.rank, order, creator))
+                if creator is None or creator.outputs is None:
+                    continue
+                if alone is None and plain and not heap and creator.outputs == (ref(node),):
+                    alone = node
+                    continue
+                for each in (creator,) if alone is None else (alone._creator_node, creator):
+                    if (key := id(each)) not in queued:
+                        queued[key] = each
+                        order += 1
+                        heappush(heap, (-each.rank, order, each))
+                alone = None
             gxs = gx = None  # type: ignore[assignment]
+
+    def _collect(self, function: FunctionNode, visit: Visitor | None) -> list[Any] | None:
+        """Take the gradients of a function's outputs; ``None`` if it has none."""
+        gys, reached = [], False
+        for reference in function.outputs or ():
+            gy, node = None, reference()
+            if node is not None and node._creator_node is function:
+                gy = self.pending.pop(node, None)
+                if visit is not None:
+                    gy = visit(node, gy)
+                    self._owned.discard(node)  # the visitor may have kept it
+                elif gy is None and (y := node._variable()) is not None:
+                    gy, y._grad = self.adopt(y._grad, y._device), None
+                if gy is not None:
+                    reached = True
+            gys.append(gy)
+        return gys if reached else None
 
 
 def _say_where(error: Exception, name: str, stack: traceback.StackSummary) -> None:

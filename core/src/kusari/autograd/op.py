@@ -19,6 +19,11 @@ from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Cache
 
 _new = object.__new__
+_ABSENT = object()
+
+
+def _pick(arrays: tuple[Array, ...], indexes: Sequence[int]) -> tuple[Array, ...]:
+    return tuple([arrays[i] for i in indexes])
 
 
 class Op(FunctionNode):
@@ -45,30 +50,21 @@ class Op(FunctionNode):
     _broadcasts = False
     _is_portable = True
 
-    def __call__(self, *inputs: Any) -> Variable:
+    def __call__(self, a: Any = _ABSENT, b: Any = _ABSENT, /, *more: Any) -> Variable:
         """Apply an operation that has one output."""
-        # This is ``apply`` for the usual case (Variables on one device, nobody watching) in one
-        # frame: on small arrays, each further Python call costs as much as the kernel.
-        mode = config._current.mode
-        if mode.function_hooks or mode.debug or self._hooks or not inputs:
-            return self.apply(inputs)[0]
-        device: Any = None
-        arrays, requires_grad = [], False
-        for x in inputs:
-            if not isinstance(x, Variable) or x._array is None:
-                return self.apply(inputs)[0]
-            if x._device is not device:
-                if device is not None:
-                    return self.apply(inputs)[0]
-                self._device = device = x._device
-            if x._requires_grad:
-                requires_grad = True
-            arrays.append(x._array)
+        # This is ``apply`` for the usual case (one or two Variables on one device, nobody watching)
+        # in one frame, with no loop: on small arrays, each of those costs as much as the kernel.
+        mode, x = config._current.mode, a._array if isinstance(a, Variable) else None
+        if x is None or more or mode.function_hooks or mode.debug or self._hooks:
+            return self._apply_to(a, b, *more)
+        self._device = device = a._device
         k = mode.kernels.get(device) or kernels_of(device)
-        if (count := len(arrays)) == 2:  # CPython inlines a call unless it unpacks arguments
-            array = self.run(k, arrays[0], arrays[1])
+        if b is _ABSENT:
+            array, requires_grad = self.run(k, x), a._requires_grad
+        elif isinstance(b, Variable) and b._device is device and (w := b._array) is not None:
+            array, requires_grad = self.run(k, x, w), a._requires_grad or b._requires_grad
         else:
-            array = self.run(k, arrays[0]) if count == 1 else self.run(k, *arrays)
+            return self._apply_to(a, b)
         if type(array) is tuple:
             (array,) = array
 
@@ -79,12 +75,19 @@ class Op(FunctionNode):
         if not mode.enable_backprop:
             y._node = None
             return y
-        rank, nodes = 0, []
-        for x in inputs:
-            node = x._node or x.node
-            nodes.append(node)
-            if node._rank > rank:
-                rank = node._rank
+        first, indexes = a._node or a.node, self._input_indexes
+        rank = first._rank
+        if b is _ABSENT:
+            self.inputs = (first,)
+            if indexes:
+                self._kept_inputs = (x,)
+        else:
+            second = b._node or b.node
+            self.inputs = first, second
+            if second._rank > rank:
+                rank = second._rank
+            if indexes:
+                self._kept_inputs = (x, w) if indexes == (0, 1) else _pick((x, w), indexes)
         y._node = node = _new(VariableNode)
         node._variable = ref(y)
         node._creator_node = self
@@ -93,17 +96,14 @@ class Op(FunctionNode):
         node.name = node._data = None
         node.shape = array.shape
         node.dtype = array.dtype
-        self.inputs = tuple(nodes)
         self.outputs = (ref(node),)
         self.rank = rank
-        if indexes := self._input_indexes:
-            kept = []
-            for i in indexes:
-                kept.append(arrays[i])
-            self._kept_inputs = tuple(kept)  # which the cycle collector stops visiting
         if self._output_indexes:
             self._kept_outputs = (array,)
         return y
+
+    def _apply_to(self, *inputs: Any) -> Variable:
+        return self.apply([x for x in inputs if x is not _ABSENT])[0]
 
     def invalid(self, expected: str, *arrays: Array) -> InvalidType:
         """The error to raise for inputs that are not what was ``expected``."""

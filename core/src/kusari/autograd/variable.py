@@ -62,7 +62,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
         if (origin := device.variable_of(data)) is None:
             self._array = data
             self._device = device
-            self._requires_grad = requires_grad
+            self._requires_grad = bool(requires_grad)
             self._node = VariableNode(self, name)  # now, so that threads that share it see one node
         elif requires_grad:
             # The node refers to the origin, and weakly.

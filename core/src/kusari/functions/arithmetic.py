@@ -10,6 +10,7 @@ import numpy
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
+from kusari.autograd.operators import Operators
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array
@@ -20,6 +21,7 @@ from kusari.types import Array
 
 __all__ = ["add"]
 
+_METHODS = {"add": "__add__", "sub": "__sub__", "mul": "__mul__", "div": "__truediv__"}
 _NUMBERS = (int, float, numpy.number)
 
 
@@ -315,6 +317,8 @@ def _operator(
         return both().__call__(a, b)  # spelled out, it is a call that CPython inlines
 
     setattr(late, name, graph_kernel(name)(apply))
+    if method := _METHODS.get(name):  # in the place of one that would only pass the call on
+        setattr(Operators, method, apply)
 
 
 _operator("add", Add, AddConstant, AddConstant)
