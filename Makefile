@@ -82,7 +82,7 @@ check-asan:
 		-Ccmake.define.KUSARI_SANITIZE=ON -Cinstall.strip=false
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-		$(ASAN_VENV)/bin/python -m pytest --capture=sys $(COMPILED:%=tests/%) $(ARGS)
+		$(ASAN_VENV)/bin/python -m pytest --capture=sys $(COMPILED:%=tests/%) tests/compiling $(ARGS)
 
 check-install: dist
 	$(PY) tests/check_install.py $(ARGS)

@@ -44,7 +44,7 @@ def test_only_the_parameters_that_a_gradient_reaches_get_one():
             F.sum(both(x)[i % 2]).backward()
             yield a.W.grad, b.W.grad
 
-    compare(program, replays=4)
+    assert compare(program, replays=4).explain().count("backward plan of") == 2
 
 
 def test_a_gradient_penalty_inside_or_outside():

@@ -217,6 +217,17 @@ def test_two_updates_in_one_step_and_a_fixed_loss_scale():
     compare(program, replays=3)
 
 
+def test_copying_into_a_target_network():
+    def program(wrap):
+        (model, _, step), (target, _, _) = (classifier(None, L.BatchNormalization(6)) for _ in "ab")
+        both = wrap(lambda x, t: (target.copyparams(model), step(x, t)))
+        for batch in batches(4, 5, 4):
+            target.predictor[1].avg_mean = numpy.zeros(6, "f")
+            yield both(*batch), state_of(target)
+
+    compare(program, replays=3)
+
+
 def test_reports_go_to_the_present_observation():
     def program(wrap):
         model, _, step = classifier(None)

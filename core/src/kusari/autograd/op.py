@@ -56,7 +56,7 @@ class Op(FunctionNode):
         # in one frame, with no loop: on small arrays, each of those costs as much as the kernel.
         mode, x = config._current.mode, a._array if isinstance(a, Variable) else None
         if x is None or more or mode.function_hooks or mode.debug or self._hooks:
-            return self._apply_to(a, b, *more)
+            return self.apply([each for each in (a, b, *more) if each is not _ABSENT])[0]
         self._device = device = a._device
         k = mode.kernels.get(device) or kernels_of(device)
         if b is _ABSENT:
@@ -64,7 +64,7 @@ class Op(FunctionNode):
         elif isinstance(b, Variable) and b._device is device and (w := b._array) is not None:
             array, requires_grad = self.run(k, x, w), a._requires_grad or b._requires_grad
         else:
-            return self._apply_to(a, b)
+            return self.apply((a, b))[0]
         if type(array) is tuple:
             (array,) = array
 
@@ -101,9 +101,6 @@ class Op(FunctionNode):
         if self._output_indexes:
             self._kept_outputs = (array,)
         return y
-
-    def _apply_to(self, *inputs: Any) -> Variable:
-        return self.apply([x for x in inputs if x is not _ABSENT])[0]
 
     def invalid(self, expected: str, *arrays: Array) -> InvalidType:
         """The error to raise for inputs that are not what was ``expected``."""

@@ -149,7 +149,7 @@ class Compiled:
             )
 
     def _eagerly(self, why: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._note(f"eager, as {why}")
+        self._note(f"eager ({why})")
         self.eager_calls += 1
         return self._function(*args, **kwargs)
 

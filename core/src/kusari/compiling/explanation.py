@@ -14,24 +14,34 @@ _LONGEST_LIST = 4
 
 
 def describe_replay(replay: Replay, limit: int | None) -> list[str]:
-    """A summary, and the first ``limit`` calls."""
+    """A summary, and the first ``limit`` calls of each of its plans."""
     plan = replay.plan
-    callbacks = Counter(call.name for call in plan.calls if call.kernels is None)
-    fusions = Counter(_fusion(call) for call in plan.calls if call.fused)
     values = len(plan.inputs) + len(plan.constants) + sum(len(call.makes) for call in plan.calls)
     lines = [
         f"run by the {replay.executor} executor; replayed {replay.runs} times",
         f"{len(plan.calls)} calls, of {replay.recorded} recorded; {values} values share "
         f"{plan.slots} buffers",
+        *(f"frozen: the counter {name}" for name in dict.fromkeys(replay.counters)),
+        *_describe_calls(plan, limit),
+    ]
+    for backward in replay.history.plans:
+        lines += [
+            f"backward plan of {len(backward.calls)} calls",
+            *_describe_calls(backward, limit),
+        ]
+    return lines
+
+
+def _describe_calls(plan: Plan, limit: int | None) -> list[str]:
+    callbacks = Counter(call.name for call in plan.calls if call.kernels is None)
+    fusions = Counter(_fusion(call) for call in plan.calls if call.fused)
+    listing, hidden = _Listing(plan), len(plan.calls) - len(plan.calls[:limit])
+    return [
         *(f"fused {count} x: {names}" for names, count in fusions.most_common(limit)),
         *(f"calls back {count} x: {name}" for name, count in callbacks.items()),
-        *(f"frozen: the counter {name}" for name in dict.fromkeys(replay.counters)),
+        *(f"  {listing.line(call)}" for call in plan.calls[:limit]),
+        *[f"  ({hidden} more)"] * bool(hidden),
     ]
-    listing = _Listing(plan)
-    lines += [f"  {listing.line(call)}" for call in plan.calls[:limit]]
-    if hidden := len(plan.calls) - len(plan.calls[:limit]):
-        lines.append(f"  ({hidden} more)")
-    return lines
 
 
 def _fusion(call: Call) -> str:

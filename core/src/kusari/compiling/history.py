@@ -77,6 +77,7 @@ class History:
 
     Attributes:
         kept: The values that a backward pass needs.
+        plans: Those of the backward passes so far.
     """
 
     def __init__(
@@ -96,6 +97,7 @@ class History:
         self._source_devices = [older[node][1].device for node in sources]
         self._prepare, self._runners = prepare, dict[tuple[bool, ...], Any]()
         self.kept: list[Value] = []
+        self.plans: list[Plan] = []
         self._graph = None
         if differentiable and ends:
             self._refuse_unsuitable(recorder, functions)
@@ -176,6 +178,7 @@ class History:
         if recorder.used_stale:
             raise ReplayError("backward: a compiled operation hid an array in an object of its own")
         if recorder.obstacle is None:  # else each such pass runs as this one did
+            self.plans.append(plan)
             self._runners[pattern] = self._prepare(plan), [each is not None for each in gradients]
         return list(map(real, gradients))
 

@@ -34,6 +34,7 @@ class Replay:
 
     Attributes:
         plan: After the passes.
+        history: What leads back from its results in the graph.
         recorded: How many calls it had before them.
         executor: The name of what runs it.
         counters: The attributes that the recorded run counted, and that stay as they are.
@@ -49,14 +50,14 @@ class Replay:
         watcher, self.runs = recorder.watcher, 0
         reads, self._updates = watcher.reads, recorder.updates
         self._effects = effects = Effects(recorder, watcher, result, recorder.reports)
-        self._history = History(
+        self.history = History(
             recorder,
             effects.take_originals(),
             not (effects.sets_gradients or self._updates),
             functools.partial(_prepare_backward, options.executor),
         )
         self.counters = watcher.counters
-        plan = recorder.plan([], [*effects.outputs, *self._history.kept])
+        plan = recorder.plan([], [*effects.outputs, *self.history.kept])
         self.recorded = len(plan.calls)
         if recorder.obstacle:
             return
@@ -97,7 +98,7 @@ class Replay:
         for update in self._updates:
             update.count()
         variables = effects.variables(outputs, objects)
-        self._history.attach(variables, objects, outputs[len(effects.outputs) :])
+        self.history.attach(variables, objects, outputs[len(effects.outputs) :])
         return effects.apply(outputs, variables, objects)
 
 

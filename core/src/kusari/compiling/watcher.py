@@ -206,7 +206,7 @@ class Watcher:
         """Count as read what library code takes from ``vars(thing)``."""
         if isinstance(thing, Variable):
             self.read(thing, "_array")
-        for register in ("_params", "_children"):
+        for register in ("_params", "_persistent", "_children"):
             names = _plain_read(thing, "__dict__").get(register)
             for name in names if type(names) is set else ():
                 self.read(thing, name)
