@@ -351,6 +351,32 @@ def test_a_method_has_plans_for_each_object_and_its_copies():
     assert alive() is None
 
 
+@kusari.compile
+def doubled(x):
+    return x * 2
+
+
+def test_a_compiled_function_can_be_pickled():
+    x = numpy.ones(2)
+    assert copy.deepcopy(doubled) is doubled
+    anew = pickle.loads(pickle.dumps(kusari.compile(F.tanh, cache_size=1)))
+    assert_same([anew(x), anew(x)], [F.tanh(x)] * 2)
+    assert anew.replays == 1
+
+
+def test_a_loan_that_a_callback_ends_is_no_assignment():
+    conv, x = L.Convolution2D(2, 2, 1), numpy.ones((1, 2, 2, 2), "f")
+    weight = kusari.static_code(lambda: conv.W.array.copy())
+    step = kusari.compile(lambda: weight() if conv.W.requires_grad else None)
+    for value in (1, 2, 3):
+        conv.W.array[...] = value
+        with kusari.no_backprop_mode():
+            conv(x)
+        assert (step() == value).all() and (conv.W.array == value).all()
+        conv.W.array = conv.W.array.copy()
+    assert step.replays == 2
+
+
 def test_threads_record_and_replay_side_by_side():
     model = kusari.Sequential(L.Linear(4, 4), F.tanh).repeat(10)
     compiled, failures = kusari.compile(model), []

@@ -1,17 +1,17 @@
-"""The decorator, and the cache of plans behind it."""
+"""The decorator, which decides for each call whether to replay, record or stay eager."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-import threading
+import sys
 import warnings
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
 from types import MethodType
 from typing import Any, overload
 
+from kusari.compiling.cache import Cache, Entry
 from kusari.compiling.errors import EagerWarning, Obstacle, VerificationError, users_line
 from kusari.compiling.executors import executors
 from kusari.compiling.explanation import describe_replay
@@ -29,17 +29,6 @@ _PATIENCE = 8
 _BOUND = "_compiled_methods"
 
 
-@dataclass
-class _Entry:
-    """What is known of the calls with one kind of arguments under one config."""
-
-    arguments: str
-    settings: dict[str, Any]
-    replays: list[Replay] = field(default_factory=list)  # the latest first
-    unused: int = 0
-    obstacle: Obstacle | None = None
-
-
 class Compiled:
     """What :func:`compile` returns. Call it as you would the function.
 
@@ -51,16 +40,12 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], options: Options, cache_size: int) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._options, self._cache_size = function, options, cache_size
+        self._function, self._options, self._cache = function, options, Cache(cache_size)
         self._name = getattr(function, "__qualname__", type(function).__name__)
         self.recordings = self.replays = self.eager_calls = 0
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._misses = 0  # in a row
-        self._passed_over: deque[int] = deque(maxlen=4 * cache_size)
         self._log: deque[str] = deque(maxlen=20)
-        self._warned: set[Obstacle] = set()
+        self._warned: set[Place] = set()
         self._settings: tuple[Any, Hashable] = None, None
-        self._lock = threading.Lock()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         """A compiled method has plans of its own for each object, which die with that."""
@@ -74,16 +59,19 @@ class Compiled:
         if bound is None or bound.instance is not instance:  # a copy has the original's
             bound = state[_BOUND] = _BoundMethods(instance)
         if self not in bound:
-            bound[self] = Compiled(method, self._options, self._cache_size)
+            bound[self] = Compiled(method, self._options, self._cache.size)
         return bound[self]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function, self._options, self._cache_size)
+    def __reduce__(self) -> Any:
+        """A decorated function goes by its name, and any other starts anew without plans."""
+        if getattr(sys.modules.get(self.__module__), self._name, None) is self:
+            return self._name
+        return Compiled, (self._function, self._options, self._cache.size)
 
     @property
     def plans(self) -> int:
         """How many plans it holds."""
-        return sum(len(entry.replays) for entry in list(self._entries.values()))
+        return self._cache.plans
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if config._thread.recorder is not None:  # part of another's plan
@@ -103,7 +91,7 @@ class Compiled:
             self._config_key(),
             current_observation() is None,
         )
-        entry, reason = self._entries.get(key), None
+        entry, reason = self._cache.get(key), None
         if entry is not None:
             if entry.obstacle is not None:
                 return self._eagerly(str(entry.obstacle), args, kwargs)
@@ -114,7 +102,7 @@ class Compiled:
                 except Changed as change:
                     reason = reason or str(change)
                     continue
-                self._used(key, entry, replay)
+                self._cache.note_use(entry, replay)
                 if self._options.verify:
                     return self._verify(replay, args, kwargs)
                 self.replays += 1
@@ -123,14 +111,12 @@ class Compiled:
             return self._eagerly("an argument tracks gradients by itself", args, kwargs)
         if mode.function_hooks:
             return self._eagerly("no plan fits, and a profile is being taken", args, kwargs)
-        if entry is None and not self._is_worth_recording(key):
+        if entry is None and not self._cache.admits(key):
             return self._eagerly("no two recent calls had arguments of one kind", args, kwargs)
         if entry is None:
-            entry = _Entry(", ".join(map(sketch, leaves[:6])), config._snapshot())
+            entry = Entry(key, ", ".join(map(sketch, leaves[:6])), config._snapshot())
             reason = self._novelty(entry)
-        return self._record(
-            key, entry, leaves, reason or "the last run made parameters", args, kwargs
-        )
+        return self._record(entry, leaves, reason or "the last run made parameters", args, kwargs)
 
     def _config_key(self) -> Hashable:
         mode, key = self._settings
@@ -153,24 +139,8 @@ class Compiled:
         self.eager_calls += 1
         return self._function(*args, **kwargs)
 
-    def _used(self, key: Hashable, entry: _Entry, replay: Replay) -> None:
-        with self._lock:
-            self._misses = entry.unused = 0
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            if entry.replays[:1] != [replay]:
-                entry.replays = [replay, *(each for each in entry.replays if each is not replay)]
-
-    def _is_worth_recording(self, key: Hashable) -> bool:
-        """Recording is slower than eager code, so it stops where shapes do not recur."""
-        self._misses += 1
-        if self._misses <= self._cache_size or hash(key) in self._passed_over:
-            return True
-        self._passed_over.append(hash(key))
-        return False
-
-    def _novelty(self, entry: _Entry) -> str:
-        last = next(reversed(list(self._entries.values())), None)
+    def _novelty(self, entry: Entry) -> str:
+        last = next(iter(self._cache.entries()), None)
         if last is None:
             return "it is the first"
         news = [
@@ -184,8 +154,7 @@ class Compiled:
 
     def _record(
         self,
-        key: Hashable,
-        entry: _Entry,
+        entry: Entry,
         leaves: list[Any],
         reason: str,
         args: tuple[Any, ...],
@@ -194,36 +163,27 @@ class Compiled:
         odd = [type(leaf).__name__ for leaf in leaves if _may_change_unseen(leaf)]
         if odd or entry.unused >= _PATIENCE:
             what = f"takes a {odd[0]}, which may change" if odd else f"keeps changing: {reason}"
-            self._keep(key, entry, None, Obstacle(what, self._place()))
+            self._give_up(entry, Obstacle(what, self._place()))
             return self._eagerly(str(entry.obstacle), args, kwargs)
         self._note(f"recorded, as {reason}")
         self.recordings += 1
         result, replay, obstacle = record(self._function, args, kwargs, self._options)
         entry.unused += 1
-        self._keep(key, entry, replay, obstacle)
+        if obstacle is None:
+            self._cache.keep(entry, replay)
+        else:
+            self._give_up(entry, obstacle)
         return result
 
     def _place(self) -> Place:
         code = getattr(inspect.unwrap(self._function), "__code__", None)
         return users_line() if code is None else Place(code.co_filename, code.co_firstlineno)
 
-    def _keep(
-        self, key: Hashable, entry: _Entry, replay: Replay | None, obstacle: Obstacle | None
-    ) -> None:
-        with self._lock:
-            entries = self._entries
-            entries[key], entry.obstacle = entry, obstacle
-            entries.move_to_end(key)
-            entry.replays = (
-                [] if obstacle else [replay, *entry.replays] if replay else entry.replays
-            )
-            while len(entries) > self._cache_size or self.plans > self._cache_size:
-                if len(entries) > 1:
-                    entries.popitem(last=False)
-                else:
-                    entry.replays = entry.replays[:-1]
-        if obstacle is not None and obstacle not in self._warned:
-            self._warned.add(obstacle)
+    def _give_up(self, entry: Entry, obstacle: Obstacle) -> None:
+        entry.obstacle, entry.replays = obstacle, []
+        self._cache.keep(entry)
+        if obstacle.place not in self._warned:
+            self._warned.add(obstacle.place)
             message = f"kusari.compile runs {self._name} eagerly: {obstacle}"
             warnings.warn_explicit(message, EagerWarning, *obstacle.place)
 
@@ -248,7 +208,7 @@ class Compiled:
             f"{self.eager_calls} eager",
             *(f"  {event}" for event in self._log),
         ]
-        for entry in reversed(list(self._entries.values())):
+        for entry in self._cache.entries():
             if entry.obstacle is not None:
                 lines.append(f"no plan for ({entry.arguments}): {entry.obstacle}")
             for replay in entry.replays:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
-from kusari.compiling.errors import users_line
 from kusari.compiling.recorder import Recorder
 from kusari.compiling.signatures import is_loose, signature
 from kusari.compiling.tracer import Traced, real
@@ -24,7 +23,7 @@ ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
 _UNWATCHED = frozenset(
     ("_node", "_loan", "_twins", "_first_grad", "_grad_assigned", "_within_init_scope", "__class__")
 )
-_plain_read, _plain_write = object.__getattribute__, object.__setattr__
+_plain_read = object.__getattribute__
 
 
 class Attribute(NamedTuple):
@@ -94,14 +93,15 @@ class _Seen:
     def __init__(self, thing: Any, number: int) -> None:
         self.thing, self.number = thing, number
         self.state: dict[str, Any] = _plain_read(thing, "__dict__")
-        self.before = dict(self.state)
+        self.before = {} if isinstance(thing, Variable) else dict(self.state)
         self.shown: dict[str, Shown] = {}
         self.written: dict[str, None] = {}
 
     def was_replaced(self, name: str) -> bool:
-        """Also tells of a write through ``vars``."""
-        now, then = self.state.get(name, ABSENT), self.before.get(name, ABSENT)
-        return name in self.written or (now is not then and (then is not ABSENT or name[0] != "_"))
+        """Also tells of a write through ``vars``, but not of a parameter's loan coming or going."""
+        if name in self.written or isinstance(self.thing, Variable):
+            return name in self.written
+        return self.state.get(name, ABSENT) is not self.before.get(name, ABSENT)
 
 
 def _is_behaviour(kind: type, name: str) -> bool:
@@ -217,8 +217,6 @@ class Watcher:
             recorder.give_up(f"reads {type(thing).__name__}.{name} after changing it unseen")
         with recorder.paused():
             value = shown = getattr(thing, name, ABSENT)
-        if name in seen.state:  # a parameter's array or gradient may have appeared just now
-            seen.before[name] = seen.state[name]
         leaves: list[Any] = []
         skeleton = flatten(value, leaves)
         if isinstance(thing, Variable) and is_array(value):
@@ -270,11 +268,11 @@ class Watcher:
                     continue
                 where, shown = Attribute(seen.number, name), seen.shown.get(name)
                 value, before = seen.state.get(name, ABSENT), seen.before.get(name, ABSENT)
-                if value is before is ABSENT:
+                if value is before is ABSENT:  # it was there only meanwhile
                     continue
-                if name in seen.written or value is not before:
+                if seen.was_replaced(name):
                     if value is ABSENT:
-                        self._refuse(seen, name, "deletes")
+                        self._recorder.give_up(f"deletes {type(seen.thing).__name__}.{name}")
                     elif self._is_counter(seen, where, value):
                         self.counters.append(f"{type(seen.thing).__name__}.{name}")
                         del self.reads.facts[where]
@@ -288,14 +286,14 @@ class Watcher:
         saved = where.name in seen.state.get("_persistent", ())
         return {type(before), type(value)} <= {int, float} and before != value and not saved
 
-    def _refuse(self, seen: _Seen, name: str, verb: str) -> None:
-        self._recorder.give_up(f"{verb} {type(seen.thing).__name__}.{name}", users_line())
-
     @property
     def has_written(self) -> bool:
         """Whether the run has changed an older object, other than by clearing an attribute."""
-        writes = ((seen, name) for seen in self._seen.values() for name in seen.written)
-        return any(seen.state.get(name) is not None for seen, name in writes)
+        return any(
+            any(seen.state.get(name) is not None for name in seen.written)
+            or any(shown.was_edited() for shown in seen.shown.values())
+            for seen in self._seen.values()
+        )
 
     def close(self) -> None:
         """Put the real arrays in the place of all stand-ins that the objects now hold."""
@@ -303,8 +301,8 @@ class Watcher:
             for name, shown in seen.shown.items():
                 if not seen.was_replaced(name) and shown.was_edited():
                     seen.state[name] = refilled(seen.state.get(name), shown.thing)
-            for name, value in seen.state.items():
-                if name in seen.written or value is not seen.before.get(name):
+            for name, value in list(seen.state.items()):
+                if seen.was_replaced(name):
                     seen.state[name] = mapped(real, value)
             _settle_node(seen.thing)
         for thing in self.survivors():
