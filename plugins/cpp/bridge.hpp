@@ -31,6 +31,25 @@ Value opaque(PyObject* object);
 // A passed value becomes NotImplemented.
 Ref to_python(Value value, const ArrayType& arrays = kNumPy);
 
+// A call's arguments. Only those in use are made and destroyed.
+struct Arguments {
+    Arguments() {}
+    ~Arguments() { clear(); }
+    void clear() {
+        while (count) values[--count].~Value();
+    }
+    void read(PyObject* const* args, int arity, const ArrayType& arrays) {
+        for (clear(); count < arity; ++count) {
+            new (values + count) Value(to_value(args[count], arrays));
+        }
+    }
+
+    int count = 0;
+    union {
+        Value values[kMaxArity];
+    };
+};
+
 std::optional<DType> dtype_of(PyArray_Descr* descriptor);
 Ref descriptor_of(DType dtype);
 

@@ -23,25 +23,6 @@ struct Binding : Bound {
     }
 };
 
-// Only those in use are made and destroyed.
-struct Arguments {
-    Arguments() {}
-    ~Arguments() { clear(); }
-    void clear() {
-        while (count) values[--count].~Value();
-    }
-    void read(PyObject* const* args, int arity, const ArrayType& arrays) {
-        for (clear(); count < arity; ++count) {
-            new (values + count) Value(to_value(args[count], arrays));
-        }
-    }
-
-    int count = 0;
-    union {
-        Value values[kMaxArity];
-    };
-};
-
 bool has_unfit_array(const Value* first, const Value* end) {
     return std::any_of(first, end, [](const Value& value) {
         if (value.is_sequence()) return has_unfit_array(value.items().begin(), value.items().end());

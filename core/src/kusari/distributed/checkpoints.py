@@ -7,7 +7,6 @@ import glob
 import numbers
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,7 +17,7 @@ from kusari.shapes import as_int
 from kusari.training import stored
 from kusari.training.extension import Checkpointer
 from kusari.training.extensions.snapshot_writers import SimpleWriter
-from kusari.training.extensions.snapshots import find_snapshots
+from kusari.training.extensions.snapshots import find_snapshots, try_resuming
 
 
 def _load_newest_common(
@@ -33,17 +32,7 @@ def _load_newest_common(
     points = {rank: each for rank, each in enumerate(listed) if each is not None}
     common = [at for at in points[min(points)] if all(at in each for each in points.values())]
     for point in reversed(common):
-        whole = True
-        if files is not None:
-            try:
-                with files[point].local() as file:
-                    serializers.load(file, subject)
-            except serializers.FileFormatError as error:
-                warnings.warn(f"passing over a damaged checkpoint: {error}", stacklevel=3)
-                whole = False
-            except Exception as error:
-                error.add_note(f"while resuming from {files[point]}")
-                raise
+        whole = files is None or try_resuming(files[point], subject) is None
         if all(comm.allgather_obj(whole)):
             if files is not None and comm.rank == min(points):
                 print(f"Resuming from {files[point]}", file=sys.stderr)

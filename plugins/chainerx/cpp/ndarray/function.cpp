@@ -15,19 +15,6 @@ struct Function {
 
 PyTypeObject* function_type;
 
-// Only those in use are made and destroyed.
-struct Arguments {
-    Arguments() {}
-    ~Arguments() {
-        while (count) values[--count].~Value();
-    }
-
-    int count = 0;
-    union {
-        Value values[kMaxArity];
-    };
-};
-
 // NotImplemented if every kernel passes. That is no counted fallback: the line is meant to be long.
 PyObject* ask_line(const Function& self, PyObject* const* args, int arity) {
     Arguments given;

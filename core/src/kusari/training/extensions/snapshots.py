@@ -40,6 +40,20 @@ def find_snapshots(template: str, folder: Any) -> list[tuple[int, str]]:
     return sorted(found, key=lambda each: (each[0], [*map(int, re.findall(r"\d+", each[1]))]))
 
 
+def try_resuming(path: storage.Location, subject: Any) -> Exception | None:
+    """Load a snapshot. If it is damaged, warn and return the error instead."""
+    try:
+        with path.local() as file:  # so that a broken connection is not taken for damage
+            serializers.load(file, subject)
+    except serializers.FileFormatError as error:
+        warnings.warn(f"snapshot: passing over a damaged file: {error}", stacklevel=3)
+        return error
+    except Exception as error:
+        error.add_note(f"while resuming from {path}")
+        raise
+    return None
+
+
 class _Snapshot(Checkpointer):
     """See :func:`snapshot`. Its name is a key in Chainer's files."""
 
@@ -85,18 +99,8 @@ class _Snapshot(Checkpointer):
     def _load_newest(self, trainer: Any) -> None:
         damage, folder = None, storage.snapshots(trainer.out)
         for _, name in reversed(find_snapshots(self.filename, folder)):
-            path = folder / name
-            try:
-                with path.local() as file:  # so that a broken connection is not taken for damage
-                    serializers.load(file, self._subject(trainer))
-            except serializers.FileFormatError as error:
-                warnings.warn(f"snapshot: passing over a damaged file: {error}", stacklevel=2)
-                damage = error
-            except Exception as error:
-                error.add_note(f"while resuming from {path}")
-                raise
-            else:
-                print(f"Resuming from {path}", file=sys.stderr)
+            if (damage := try_resuming(folder / name, self._subject(trainer))) is None:
+                print(f"Resuming from {folder / name}", file=sys.stderr)
                 return
         if damage is not None:
             message = f"snapshot: no file in {folder} is whole; remove them to start anew"
