@@ -130,7 +130,7 @@ def test_device_classes(backend):
     assert_close(host.send(backend.get_array(X)), X)
 
 
-@pytest.mark.chainerx
+@chainer.testing.attr.chainerx
 def test_chainers_spellings_of_chainerx():
     import chainerx
 
