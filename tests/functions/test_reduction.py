@@ -60,9 +60,12 @@ def test_empty_axes(backend):
             function(uniform(0, 2), 0)
 
 
-def test_every_tied_maximum_gets_the_full_gradient(backend):
-    x = variable(backend, [3, 1, 3, 1])
-    assert_close(kusari.grad([F.max(x) + 2 * F.min(x)], [x])[0], [1, 2, 1, 2])
+@pytest.mark.parametrize("graph", [False, True])
+def test_tied_extremes_share_the_gradient(backend, graph):
+    x = variable(backend, [[3, 1, 3, 1], [2, 2, 2, 2], [0, 1, 2, 3]])
+    y = F.sum(F.max(x, 1) + 2 * F.min(x, 1))
+    (gx,) = kusari.grad([y], [x], enable_double_backprop=graph)
+    assert_close(gx, [[0.5, 1, 0.5, 1], [0.75] * 4, [2, 0, 0, 1]])
 
 
 @pytest.mark.parametrize(("axis", "shape"), [(None, (2, 3)), (-1, (3,))])

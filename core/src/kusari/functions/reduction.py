@@ -175,7 +175,9 @@ class Extreme(Reduction):
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
         (x,), (y,) = self.retained_inputs(k), self.retained_outputs(k)
-        return k.where(k.equal(x, k.reshape(y, self.kept_shape)), k.reshape(gy, self.kept_shape), 0)
+        chosen, g = k.equal(x, k.reshape(y, self.kept_shape)), widen(k, gy)
+        ties = k.maximum(k.sum(k.astype(chosen, g.dtype), self.axes), 1)
+        return k.where(chosen, cast(k, k.div(k.reshape(g, self.kept_shape), ties), gy.dtype), 0)
 
 
 class Max(Extreme):
@@ -187,12 +189,12 @@ class Min(Extreme):
 
 
 def max(x: Any, axis: AxisLike = None, keepdims: bool = False) -> Variable:
-    """The maximum over ``axis``. Every element that ties for it gets the full gradient."""
+    """The maximum over ``axis``. The elements that tie for it share the gradient equally."""
     return Max(axis, keepdims)(x)
 
 
 def min(x: Any, axis: AxisLike = None, keepdims: bool = False) -> Variable:
-    """The minimum over ``axis``. Every element that ties for it gets the full gradient."""
+    """The minimum over ``axis``. The elements that tie for it share the gradient equally."""
     return Min(axis, keepdims)(x)
 
 
