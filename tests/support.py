@@ -8,6 +8,7 @@ import numpy
 import kusari
 from kusari.backend import to_host
 from kusari.compiling import EagerWarning
+from kusari.dtypes import is_float
 from kusari.errors import InvalidType
 
 FLOATS = (numpy.float16, numpy.float32, numpy.float64)
@@ -33,7 +34,7 @@ def assert_close(actual, expected, tolerance=None, what="value"):
     """Compare an array or Variable of any device with a NumPy array."""
     actual, expected = to_host(kusari.as_array(actual)), numpy.asarray(expected)
     assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, not {expected.shape}"
-    if actual.dtype.kind != "f":
+    if not is_float(actual.dtype):
         return numpy.testing.assert_array_equal(actual, expected, what)
     scale = numpy.abs(expected[numpy.isfinite(expected)]).max(initial=1.0)
     atol = scale * (tolerance or TOLERANCE[actual.dtype.name])
@@ -48,14 +49,12 @@ class _Run:
     """One application of the function under test, on one backend in one dtype."""
 
     def __init__(self, backend, function, arrays, dtype):
-        self.send = lambda a: backend.get_array(
-            a.astype(dtype) if a.dtype.kind == "f" else a.copy()
-        )
+        self.send = lambda a: backend.get_array(a.astype(dtype) if is_float(a.dtype) else a.copy())
         inputs = [self.send(array) for array in arrays]
-        inputs = [kusari.Variable(x) if x.dtype.kind == "f" else x for x in inputs]
+        inputs = [kusari.Variable(x) if is_float(x.dtype) else x for x in inputs]
         self.outputs = _as_tuple(function(*inputs))
         self.xs = [x for x in inputs if isinstance(x, kusari.Variable)]
-        self.ys = [y for y in self.outputs if y.dtype.kind == "f"]
+        self.ys = [y for y in self.outputs if is_float(y.dtype)]
         for given, array in zip(inputs, arrays, strict=True):
             given = to_host(kusari.as_array(given))
             numpy.testing.assert_array_equal(given, array.astype(given.dtype), "input changed")
@@ -90,13 +89,13 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
     """
     arrays = [numpy.asarray(array) for array in arrays]
     expected = [numpy.asarray(y) for y in _as_tuple(reference(*arrays))]
-    gys = [uniform(*y.shape) for y in expected if y.dtype.kind == "f"]
+    gys = [uniform(*y.shape) for y in expected if is_float(y.dtype)]
     exact = None
     for dtype in sorted({numpy.float64, *dtypes}, key=lambda each: -numpy.dtype(each).itemsize):
         run = _Run(backend, function, arrays, dtype)
         for y, value in zip(run.outputs, expected, strict=True):
             assert backend.device.is_array_supported(y.array)
-            assert y.dtype == dtype if value.dtype.kind == "f" else y.dtype.kind == value.dtype.kind
+            assert y.dtype == dtype if is_float(value.dtype) else y.dtype.kind == value.dtype.kind
             assert_close(y, value)
         if order:
             for graph in (False, True)[:order]:
@@ -114,9 +113,7 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
 def _check_replay(backend, function, arrays, expected, gys, gxs):
     """Record the function and its gradient on other values, and replay both on the given ones."""
     compiled = kusari.compile(function)
-    others = [
-        a * 0.75 if a.dtype.kind == "f" else numpy.flip(a, 0) if a.ndim else a for a in arrays
-    ]
+    others = [a * 0.75 if is_float(a.dtype) else numpy.flip(a, 0) if a.ndim else a for a in arrays]
     with (
         warnings.catch_warnings(action="ignore"),
         contextlib.suppress(AssertionError, ValueError, InvalidType),
@@ -135,7 +132,7 @@ def _check_replay(backend, function, arrays, expected, gys, gxs):
 
 
 def _check_differences(backend, function, arrays, gys, gxs, order):
-    positions = [i for i, array in enumerate(arrays) if array.dtype.kind == "f"]
+    positions = [i for i, array in enumerate(arrays) if is_float(array.dtype)]
     ggxs = [uniform(*arrays[i].shape) for i in positions]
     if order == 2:
         run = _Run(backend, function, arrays, numpy.float64)

@@ -67,6 +67,7 @@ if _typing.TYPE_CHECKING:
     from kusari.compiling import compile, static_code, static_graph
     from kusari.diagnostics import print_runtime_info
     from kusari.distribution import Distribution, cross_entropy, kl_divergence, register_kl
+    from kusari.dtypes import bfloat16
     from kusari.profiler import profile
     from kusari.reporter import Reporter, get_current_reporter, report, report_scope
     from kusari.session import Session, SessionConfig, get_default_session
@@ -89,6 +90,7 @@ _HOMES = {
     "compiling": "compile static_code static_graph",
     "diagnostics": "print_runtime_info",
     "distribution": "Distribution cross_entropy kl_divergence register_kl",
+    "dtypes": "bfloat16",
     "profiler": "profile",
     "reporter": "Reporter get_current_reporter report report_scope",
     "session": "Session SessionConfig get_default_session",

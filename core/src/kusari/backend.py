@@ -20,6 +20,7 @@ from kusari.devices.registry import (
     to_host,
     usable_devices,
 )
+from kusari.dtypes import fits_kind
 from kusari.errors import invalid_type
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array
@@ -93,7 +94,7 @@ def copyto(dst: Array, src: Array) -> None:
     device = device_of(dst)
     k, source = kernels_of(device), device.send_array(src)
     if source.dtype != dst.dtype:
-        if not numpy.can_cast(source.dtype, dst.dtype, "same_kind"):
+        if not fits_kind(source.dtype, dst.dtype):
             raise TypeError(f"copyto: cannot store {source.dtype} values in a {dst.dtype} array")
         source = k.astype(source, dst.dtype)
     if source.shape != dst.shape:

@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 import numpy
 
+from kusari.dtypes import dtype_of
 from kusari.flags import CORE_FLAGS, Flag, mixed16
 
 _UNSET = object()
@@ -222,5 +223,4 @@ def get_dtype(dtype: Any = None, map_mixed16: Any = None) -> numpy.dtype[Any]:
         dtype = config.dtype
     if dtype is mixed16:
         dtype = mixed16.dtype if map_mixed16 is None else map_mixed16
-    resolved: numpy.dtype[Any] = numpy.dtype(dtype)
-    return resolved
+    return dtype_of(dtype)

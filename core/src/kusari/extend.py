@@ -16,6 +16,7 @@ from kusari.configuration import config, using_config
 from kusari.devices.device import Backend, Collectives, Device, Overlay
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import array_kernels, device_of, get_device
+from kusari.dtypes import accumulator_dtype, dtype_kind, dtype_of, is_bfloat16, is_float, is_half
 from kusari.errors import BackendUnavailable, DeviceMismatch, IndexOutOfRange, InvalidType
 from kusari.flags import Flag, switch
 from kusari.kernels import DECLARATIONS, Declaration, Kernels, KernelTable, Window, decline
@@ -57,6 +58,7 @@ __all__ = [
     "Value",
     "Variable",
     "Window",
+    "accumulator_dtype",
     "array_kernels",
     "as_int",
     "as_ints",
@@ -66,11 +68,16 @@ __all__ = [
     "config",
     "decline",
     "device_of",
+    "dtype_kind",
+    "dtype_of",
     "format_table",
     "get_device",
     "grad",
     "graph_kernels_of",
     "hookimpl",
+    "is_bfloat16",
+    "is_float",
+    "is_half",
     "kernels_of",
     "normalize_axes",
     "normalize_axis",

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy
 
+from kusari.dtypes import dtype_of, is_float
+
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
 
@@ -92,12 +94,12 @@ def switch(name: str, default: bool, *, selects_kernels: bool = True) -> Flag:
 
 
 def _parse_dtype(text: str) -> Any:
-    return mixed16 if text == "mixed16" else numpy.dtype(text)
+    return mixed16 if text == "mixed16" else dtype_of(text)
 
 
 def _validate_dtype(value: Any) -> None:
-    if value is not mixed16 and numpy.dtype(value).kind != "f":
-        raise ValueError("expected float16, float32, float64 or mixed16")
+    if value is not mixed16 and not is_float(dtype_of(value)):
+        raise ValueError("expected bfloat16, float16, float32, float64 or mixed16")
 
 
 _PLAIN_SWITCHES = {

@@ -18,6 +18,7 @@ from kusari.backend import copyto
 from kusari.configuration import force_backprop_mode
 from kusari.devices.device import HostArray
 from kusari.devices.registry import device_of, is_array, to_host
+from kusari.dtypes import FLOAT64, float_limits, is_float
 from kusari.errors import DeviceMismatch
 from kusari.types import Array
 
@@ -49,7 +50,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _is_float(array: Array) -> bool:
-    return array is not None and array.dtype.kind == "f"
+    return array is not None and is_float(array.dtype)
 
 
 def _dot(left: Sequence[Any], right: Sequence[Any]) -> float:
@@ -92,7 +93,7 @@ def _require_smooth(samples: Sequence[Sequence[Any]], atol: float, rtol: float) 
         if (finite.any(0) != finite.all(0)).any():
             raise NondifferentiableError(f"output {number} is finite on only part of the interval")
         ys = ys[:, finite.all(0)]
-        precision = numpy.finfo(values[0].dtype if _is_float(values[0]) else numpy.float64)
+        precision = float_limits(values[0].dtype if _is_float(values[0]) else FLOAT64)
         rounding = 2 * (precision.eps * abs(ys).max(0) + precision.smallest_subnormal)
         misfit = numpy.linalg.norm(_BEYOND_PARABOLA @ (ys - ys[0]), axis=0)
         rough = misfit > atol + rtol * numpy.ptp(ys, axis=0) + rounding
@@ -241,7 +242,7 @@ def _check(
 ) -> list[Any]:
     """Compare the two slopes along one random direction; return the inputs' gradients."""
     stencil = _stencil(eps, detect)
-    if dtype is not None and numpy.dtype(dtype).kind != "f":
+    if dtype is not None and not is_float(numpy.dtype(dtype)):
         raise ValueError(f"gradient check: expected a floating-point dtype, got {dtype}")
     xs = _variables(x_data)
     for param in params:

@@ -18,6 +18,7 @@ from kusari.configuration import Mode, config
 from kusari.devices.device import Device
 from kusari.devices.first_party import NodeShorthands
 from kusari.devices.registry import device_of, host_device, is_array, on_gpu, to_host
+from kusari.dtypes import is_float
 from kusari.errors import DeviceMismatch
 from kusari.kernels import Kernels
 from kusari.types import Array
@@ -231,7 +232,7 @@ class FunctionNode(NodeShorthands):
 
     def _refuse_nan(self, arrays: Sequence[Array], direction: str) -> None:
         for array in arrays:
-            if array is not None and array.dtype.kind == "f" and numpy.isnan(to_host(array)).any():
+            if array is not None and is_float(array.dtype) and numpy.isnan(to_host(array)).any():
                 raise RuntimeError(f"{self._impl_name}: NaN in the {direction} computation")
 
     def check_type_forward(self, in_types: Any) -> None:

@@ -11,6 +11,7 @@ from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
+from kusari.dtypes import is_float
 from kusari.kernels import DECLARATIONS, Declaration, Kernels
 from kusari.kernels.declaration import Kernel
 from kusari.types import Array
@@ -75,9 +76,7 @@ def _refuse_arrays(kernel: str, arguments: Sequence[Any]) -> None:
     for argument in arguments:
         if type(argument) in (tuple, list):
             _refuse_arrays(kernel, argument)
-        elif (
-            not isinstance(argument, Variable) and is_array(argument) and argument.dtype.kind == "f"
-        ):
+        elif not isinstance(argument, Variable) and is_array(argument) and is_float(argument.dtype):
             raise TypeError(
                 f"{kernel}: got a bare array under double backprop, which would make the second "
                 "derivative wrong. Recompute it from retained inputs and outputs, or pass it "

@@ -13,6 +13,7 @@ from kusari.autograd.variable import Variable
 from kusari.configuration import Mode, config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
+from kusari.dtypes import is_float
 from kusari.errors import InvalidType, invalid_type
 from kusari.kernels import Kernels
 from kusari.shapes import broadcast_shapes
@@ -109,7 +110,7 @@ class Op(FunctionNode):
     def expect_float(self, first: Array, *others: Array) -> None:
         """Require one floating-point dtype. ``None`` among the ``others`` is passed over."""
         dtype = first.dtype
-        if dtype.kind != "f":
+        if not is_float(dtype):
             raise self.invalid("floating-point input", first, *others)
         for other in others:
             if other is not None and other.dtype != dtype:

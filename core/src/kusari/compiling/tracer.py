@@ -11,6 +11,7 @@ import numpy
 from kusari.autograd.variable import Variable
 from kusari.devices import registry
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_float
 from kusari.plan import Value
 from kusari.trees import leaves_of, mapped
 from kusari.types import Array, Shape
@@ -140,8 +141,8 @@ class Tracer(Traced):
 
     def _suits_kernel(self, other: Any) -> bool:
         """Whether arithmetic with ``other`` needs none of the library's rules of promotion."""
-        if self.dtype.kind != "f" or type(other) in (int, float):
-            return self.dtype.kind == "f"
+        if not is_float(self.dtype) or type(other) in (int, float):
+            return is_float(self.dtype)
         return (
             registry.is_array(other)
             and other.dtype == self.dtype

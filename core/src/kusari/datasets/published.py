@@ -16,6 +16,7 @@ from kusari.dataset import download
 from kusari.datasets.combined import TupleDataset
 from kusari.datasets.files import Path
 from kusari.devices.device import HostArray
+from kusari.dtypes import is_float
 from kusari.serializers.source import FileFormatError
 
 Arrays = dict[str, HostArray]
@@ -113,7 +114,7 @@ def pictures(pixels: HostArray, labels: HostArray | None, scale: float, dtype: A
     """Bytes as numbers from 0 to ``scale``, paired with the labels if there are any."""
     images = pixels.astype(get_dtype(dtype), order="C")
     if scale != 255:
-        if images.dtype.kind != "f":
+        if not is_float(images.dtype):
             raise ValueError(f"expected a float dtype or scale=255, got {images.dtype} and {scale}")
         images *= scale / 255
     return images if labels is None else TupleDataset(images, labels)

@@ -18,6 +18,7 @@ from kusari.distributed import replicas
 from kusari.distributed.attendance import Attendance
 from kusari.distributed.launch import load_mpi, own_cores, share_of_cores
 from kusari.distributed.sums import Sums
+from kusari.dtypes import dtype_kind
 from kusari.link import Link
 from kusari.shapes import as_int
 from kusari.types import Array
@@ -236,7 +237,7 @@ class Communicator:
         """The sum of the ranks' arrays, which have one shape and dtype."""
         x = as_array(data)
         x = x if is_array(x) else numpy.asarray(x)
-        if x.dtype.kind not in "iufc":
+        if dtype_kind(x.dtype) not in "iufc":
             raise TypeError(f"allreduce: expected an array of numbers, got {x.dtype}")
         return self._sums.total(x)
 

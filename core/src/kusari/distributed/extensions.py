@@ -19,6 +19,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array, to_host
 from kusari.distributed.checkpoints import create_multi_node_checkpointer, multi_node_snapshot
 from kusari.distributed.communicator import Communicator
+from kusari.dtypes import is_float
 from kusari.kernels.compose import cast, widen
 from kusari.link import Link
 from kusari.serializer import AbstractSerializer
@@ -158,7 +159,7 @@ class AllreducePersistent(Extension):
         for link in self.model.links():
             for name in sorted(link._persistent):
                 value = getattr(link, name)
-                if is_array(value) and value.dtype.kind == "f":
+                if is_array(value) and is_float(value.dtype):
                     k = kernels_of(device_of(value))
                     mean = k.div(self.comm.allreduce(widen(k, value)), self.comm.size)
                     k.assign(value, cast(k, mean, value.dtype))

@@ -17,7 +17,7 @@ from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, host_device
 from kusari.distributed.communicator import Communicator
-from kusari.kernels.compose import FLOAT32
+from kusari.dtypes import FLOAT32, is_float
 from kusari.types import Array
 
 __all__ = ["allgather", "alltoall", "bcast", "gather", "pseudo_connect", "recv", "scatter", "send"]
@@ -43,7 +43,7 @@ class _Node(AnyDeviceNode):
         gxs, k = [], kernels_of(self._device)
         for i in targets:
             gx, node = found[i], (self.inputs or ())[i]
-            if gx is None and node.dtype is not None and node.dtype.kind == "f":
+            if gx is None and node.dtype is not None and is_float(node.dtype):
                 gx = Variable(k.full(node.shape, 0, node.dtype))
             gxs.append(gx)
         return gxs

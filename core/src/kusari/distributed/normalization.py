@@ -14,8 +14,9 @@ from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.distributed.communicator import Communicator
 from kusari.distributed.functions import AnyDeviceNode
+from kusari.dtypes import FLOAT64, accumulator_dtype
 from kusari.functions.batch_norm import ChannelView
-from kusari.kernels.compose import FLOAT64, accumulator_dtype, cast, widen
+from kusari.kernels.compose import cast, widen
 from kusari.link import Link
 from kusari.links.batch_norm import BatchNormalization
 from kusari.types import Array, Shape

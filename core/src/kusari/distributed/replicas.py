@@ -12,7 +12,8 @@ from kusari.autograd.parameter import Parameter
 from kusari.configuration import is_debug
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import to_host
-from kusari.kernels.compose import accumulator_dtype, cast, widen
+from kusari.dtypes import accumulator_dtype
+from kusari.kernels.compose import cast, widen
 from kusari.link import Link
 from kusari.optimizer.loss_scale import first_overflow
 from kusari.types import Array

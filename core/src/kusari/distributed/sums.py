@@ -13,6 +13,7 @@ from kusari.devices.device import Collectives, Device, HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
 from kusari.distributed.attendance import poll
+from kusari.dtypes import is_float
 from kusari.kernels.compose import cast, widen
 from kusari.types import Array
 
@@ -64,7 +65,7 @@ class Sums:
             overlap: Whether to return before MPI has finished.
         """
         k, mpi, mpi_comm = kernels_of(device), self._comm._mpi, self._comm.mpi_comm
-        collectives = self._route(call, device, on_device and flat.dtype.kind == "f")
+        collectives = self._route(call, device, on_device and is_float(flat.dtype))
         if collectives is not None:
             flat = cast(k, flat, flat.dtype if dtype is None else dtype)
             collectives.allreduce(flat)

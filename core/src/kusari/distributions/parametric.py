@@ -14,6 +14,7 @@ from kusari.configuration import get_dtype
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array, to_host
 from kusari.distribution import Distribution
+from kusari.dtypes import dtype_kind, float_limits, is_float
 from kusari.errors import DeviceMismatch, invalid_type
 from kusari.functions._replay import align_random_state
 from kusari.shapes import broadcast_shapes
@@ -36,7 +37,7 @@ class Parametric(Distribution):
         name = type(self).__name__
         arrays = [as_variable(value) for value in values if is_array(as_array(value))]
         self._like = like = arrays[0] if arrays else Variable(numpy.zeros((), get_dtype()))
-        if any(each.dtype != like.dtype or each.dtype.kind != "f" for each in arrays):
+        if any(each.dtype != like.dtype or not is_float(each.dtype) for each in arrays):
             raise invalid_type(name, "parameters of one floating-point dtype", *arrays)
         if len({each.device.memory for each in arrays}) > 1:
             raise DeviceMismatch(f"{name}: expected parameters on one device")
@@ -58,7 +59,7 @@ class Parametric(Distribution):
         """A point or a parameter as a Variable of the distribution's dtype."""
         if is_array(as_array(x)):
             return F.cast(x, self._like.dtype)
-        if numpy.asarray(x).dtype.kind not in "biuf":
+        if dtype_kind(numpy.asarray(x).dtype) not in "biuf":
             raise TypeError(f"{type(self).__name__}: expected an array or a number, got {x!r}")
         return self._constant(x)
 
@@ -86,7 +87,10 @@ class Parametric(Distribution):
     def _noise_inside(self, values: Any, high: float = math.inf) -> Variable:
         """Draws from between 0 and ``high`` that do not round onto an end."""
         number = self._like.dtype.type
-        lowest, highest = numpy.finfo(number).tiny, numpy.nextafter(number(high), number(0))
+        lowest, highest = (
+            float_limits(numpy.dtype(number)).tiny,
+            numpy.nextafter(number(high), number(0)),
+        )
         return self._constant(numpy.clip(values, lowest, highest))
 
     @property

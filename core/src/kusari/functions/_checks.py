@@ -8,6 +8,7 @@ from kusari.autograd.variable import as_array, as_variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
+from kusari.dtypes import is_float
 from kusari.errors import DeviceMismatch, invalid_type
 from kusari.types import Array
 
@@ -20,7 +21,7 @@ def expect_choice(operation: str, name: str, value: Any, *choices: str) -> None:
 
 def expect_floats(operation: str, *xs: Any) -> None:
     """Require one floating-point dtype."""
-    if any(x.dtype.kind != "f" or x.dtype != xs[0].dtype for x in xs):
+    if any(not is_float(x.dtype) or x.dtype != xs[0].dtype for x in xs):
         expected = "inputs of one floating-point dtype" if xs[1:] else "floating-point input"
         raise invalid_type(operation, expected, *xs)
 

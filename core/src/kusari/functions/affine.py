@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kusari.autograd.variable import Variable, as_variable
+from kusari.dtypes import is_float
 from kusari.errors import InvalidArgument, describe, invalid_type
 from kusari.functions.arithmetic import Add, Mul
 from kusari.functions.shape import reshape
@@ -44,7 +45,7 @@ def linear_interpolate(p: Any, x: Any, y: Any) -> Variable:
     """``p * x + (1 - p) * y`` for operands of one floating-point dtype, which broadcast."""
     p = as_variable(p)
     shape = broadcast_shapes(p.shape, x.shape, y.shape)
-    if shape is None or p.dtype.kind != "f" or not p.dtype == x.dtype == y.dtype:
+    if shape is None or not is_float(p.dtype) or not p.dtype == x.dtype == y.dtype:
         expected = "one floating-point dtype and shapes that broadcast"
         raise invalid_type("linear_interpolate", expected, p, x, y)
     return p * x + (1 - p) * y

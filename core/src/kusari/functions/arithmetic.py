@@ -14,6 +14,7 @@ from kusari.autograd.operators import Operators
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array
+from kusari.dtypes import fits_kind, is_float
 from kusari.errors import invalid_type
 from kusari.functions.shape import cast
 from kusari.kernels import Kernels
@@ -27,7 +28,7 @@ _NUMBERS = (int, float, numpy.number)
 
 def exactly(operation: str, number: Any, x: Array) -> Any:
     """``number`` for use beside ``x``, unless the dtype of ``x`` would truncate it."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return number
     limits = None if x.dtype.kind == "b" else numpy.iinfo(x.dtype)
     low, high = (limits.min, limits.max) if limits else (0, 1)
@@ -153,7 +154,7 @@ class WithConstant(Op):
 
     def operand(self, x: Array) -> float:
         """The number, unless ``x`` is of integers and would truncate it."""
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             return self.value
         if x.dtype.kind == "b":
             raise self.invalid("numbers", x)
@@ -276,7 +277,7 @@ def like_variable(variable: Variable, other: Any, symbol: str) -> Any:
         raise TypeError(f"{symbol}: expected a Variable, an array or a number, got {type(other)}")
     if other.dtype == variable.dtype:
         return other
-    if not numpy.can_cast(other.dtype, variable.dtype, "same_kind"):
+    if not fits_kind(other.dtype, variable.dtype):
         raise invalid_type(symbol, "an array that fits the Variable's dtype", variable, other)
     if (origin := device_of(other).variable_of(other)) is not None:
         return cast(origin, variable.dtype)

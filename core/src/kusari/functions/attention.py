@@ -11,6 +11,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
+from kusari.dtypes import FLOAT64, accumulator_dtype, dtype_kind, is_float
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_on
 from kusari.functions.shape import broadcast_to, cast, reshape
@@ -31,7 +32,7 @@ class ScaledDotProductAttention(Op):
 
     @staticmethod
     def _bias(k: Kernels, query: Array, mask: Array = None) -> Array:
-        if mask is None or mask.dtype.kind == "f":
+        if mask is None or is_float(mask.dtype):
             return mask
         return k.where(mask, k.full((), 0, query.dtype), -math.inf)
 
@@ -46,7 +47,7 @@ class ScaledDotProductAttention(Op):
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
         (query, key, value, *mask), (y,) = self.retained_inputs(k), self.retained_outputs(k)
         bias = self._bias(k, query, *mask)
-        learned = bool(mask) and self.needs_grad[3] and mask[0].dtype.kind == "f"
+        learned = bool(mask) and self.needs_grad[3] and is_float(mask[0].dtype)
         return k.attention_grad(
             query, key, value, bias, y, gy, self.causal, self.scale, learned, self.cache
         )[: 3 + len(mask)]
@@ -96,7 +97,7 @@ def scaled_dot_product_attention(
     inputs = [q, k, v] if ready else [_four_axes(each, leading) for each in (q, k, v)]
     if mask is not None:
         scores = (*leading, q.shape[-2], k.shape[-2])
-        if mask.dtype.kind not in "bf" or broadcast_shapes(mask.shape, scores) != scores:
+        if dtype_kind(mask.dtype) not in "bf" or broadcast_shapes(mask.shape, scores) != scores:
             expected = f"a boolean or floating-point mask that broadcasts to {scores}"
             raise invalid_type(name, expected, mask)
         mask = mask if mask.dtype.kind == "b" else cast(mask, q.dtype)
@@ -148,11 +149,11 @@ def rotary_embedding(
             elements ``i`` and ``i + D / 2``.
     """
     name, x, positions = "rotary_embedding", as_variable(x), as_array(positions)
-    if x.dtype.kind != "f" or x.ndim < 2 or x.shape[-1] % 2:
+    if not is_float(x.dtype) or x.ndim < 2 or x.shape[-1] % 2:
         raise invalid_type(name, "floating-point x (..., L, D) with an even D", x)
     if not base > 0:
         raise ValueError(f"{name}: expected a positive base, got {base}")
-    k, pairs, exact = kernels_of(x.device), x.shape[-1] // 2, compose.FLOAT64
+    k, pairs, exact = kernels_of(x.device), x.shape[-1] // 2, FLOAT64
     if isinstance(positions, numpy.generic) or not is_array(positions):
         positions = k.add(k.arange(x.shape[-2]), as_int(name, "first position", positions))
     elif not positions.ndim or broadcast_shapes(positions.shape, x.shape[:-1]) != x.shape[:-1]:
@@ -163,6 +164,6 @@ def rotary_embedding(
     # In float32, the angle at position 100,000 would be off by 0.004.
     rates = k.exp(k.mul(k.astype(k.arange(pairs), exact), -math.log(base) / (pairs or 1)))
     angles = k.mul(k.reshape(k.astype(positions, exact), (*positions.shape, 1)), rates)
-    dtype = compose.accumulator_dtype(x.dtype)
+    dtype = accumulator_dtype(x.dtype)
     cos, sin = compose.cast(k, k.cos(angles), dtype), compose.cast(k, k.sin(angles), dtype)
     return RotaryEmbedding(cos, sin, interleaved)(x)

@@ -10,6 +10,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import FLOAT32, accumulator_dtype, is_float, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_on
 from kusari.functions._replay import remember
@@ -34,7 +35,7 @@ class ChannelView:
     """
 
     def __init__(self, operation: str, axis: AxisLike, x: Any, *parameters: Any) -> None:
-        if any(as_array(each) is None or each.dtype.kind != "f" for each in (x, *parameters)):
+        if any(as_array(each) is None or not is_float(each.dtype) for each in (x, *parameters)):
             arrays = map(as_array, (x, *parameters))
             raise invalid_type(operation, "floating-point arrays", *arrays)
         first = parameters[0]
@@ -56,11 +57,11 @@ class ChannelView:
         self._size, self._original = math.prod(shape), x.dtype
         self._rest = self._permuted[split + len(channels) :]
         self._batch = math.prod(self._permuted[:split])
-        self.dtype = max(x.dtype, first.dtype)
+        self.dtype = promote_floats(x.dtype, first.dtype)
 
     def input(self, x: Any) -> Variable:
         """``x`` with its channels on axis 1."""
-        if self.dtype != compose.FLOAT32:
+        if self.dtype != FLOAT32:
             x = cast(x, self.dtype)
         return reshape(_permute(x, self._order), (self._batch, self._size, *self._rest))
 
@@ -89,8 +90,8 @@ def _fits_kernel(axis: AxisLike, x: Array, *vectors: Array) -> bool:
         return False
     return (
         x.ndim > 1
-        and dtype.kind == "f"
-        and (dtype == x.dtype or dtype == compose.accumulator_dtype(x.dtype))
+        and is_float(dtype)
+        and (dtype == x.dtype or dtype == accumulator_dtype(x.dtype))
         and (axis is None or axis == (0, *range(2, x.ndim)))
     )
 

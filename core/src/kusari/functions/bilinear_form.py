@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from kusari.autograd.variable import Variable
+from kusari.dtypes import accumulator_dtype, is_float
 from kusari.errors import invalid_type
 from kusari.functions.products import matmul
 from kusari.functions.shape import cast, reshape
-from kusari.kernels.compose import accumulator_dtype
 
 __all__ = ["bilinear"]
 
@@ -32,7 +32,7 @@ def bilinear(e1: Any, e2: Any, W: Any, V1: Any = None, V2: Any = None, b: Any = 
     if len(affine) not in (0, 3):
         raise ValueError(f"bilinear: expected all of V1, V2 and b or none, got {len(affine)}")
     inputs = e1, e2, W, *affine
-    if any(each.dtype.kind != "f" for each in inputs):
+    if any(not is_float(each.dtype) for each in inputs):
         raise invalid_type("bilinear", "floating-point input", *inputs)
     left, right = math.prod(e1.shape[1:]), math.prod(e2.shape[1:])
     if min(e1.ndim, e2.ndim) < 2 or e1.shape[0] != e2.shape[0] or W.shape[:-1] != (left, right):

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy
 
 from kusari.autograd.variable import Variable, as_variable
+from kusari.dtypes import accumulator_dtype, is_float, promote_floats
 from kusari.errors import InvalidShape, describe, invalid_type
 from kusari.functions.products import MatMul
 from kusari.functions.reduction import Sum
 from kusari.functions.shape import cast, reshape, transpose
 from kusari.functions.strided import diagonal
-from kusari.kernels.compose import accumulator_dtype
 from kusari.shapes import as_int, as_ints, normalize_axis
 from kusari.types import Shape
 
@@ -71,9 +71,9 @@ def _contract(a: _Term, b: _Term, needed: set[Any]) -> _Term:
 
 
 def _common_dtype(operation: str, xs: Sequence[Variable]) -> numpy.dtype[Any]:
-    if any(x.dtype.kind != "f" for x in xs):
+    if any(not is_float(x.dtype) for x in xs):
         raise invalid_type(operation, "floating-point input", *xs)
-    return functools.reduce(numpy.promote_types, [x.dtype for x in xs])
+    return functools.reduce(promote_floats, [x.dtype for x in xs])
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:

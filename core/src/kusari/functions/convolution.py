@@ -12,6 +12,7 @@ from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
+from kusari.dtypes import is_float
 from kusari.errors import invalid_type
 from kusari.functions.patches import expect_image, make_window, transposed_window
 from kusari.functions.shape import reshape, transpose
@@ -42,7 +43,7 @@ class Filtering(Op):
     def _accept(self, k: Kernels, x: Array, W: Array, b: Array, outputs: int) -> tuple[Array, ...]:
         """Check and retain the inputs; return ``W`` and ``b`` in the dtype of ``x``."""
         dtype = x.dtype
-        if dtype.kind != "f" or W.dtype.kind != "f":
+        if not is_float(dtype) or not is_float(W.dtype):
             raise self.invalid("floating-point x and W", x, W)
         if b is not None:
             if b.shape != (outputs,) or b.dtype not in (dtype, W.dtype):

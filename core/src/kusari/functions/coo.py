@@ -11,8 +11,8 @@ import numpy
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, to_host
+from kusari.dtypes import INT64
 from kusari.errors import describe
-from kusari.kernels.compose import INT64
 from kusari.shapes import as_ints
 from kusari.types import Array
 

@@ -7,10 +7,11 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.registry import is_array
+from kusari.dtypes import accumulator_dtype, is_float
 from kusari.errors import describe
 from kusari.functions._checks import expect_choice
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype, cast, channels_first, channels_last, widen
+from kusari.kernels.compose import cast, channels_first, channels_last, widen
 from kusari.types import Array, Cache
 
 __all__ = ["sigmoid_cross_entropy", "softmax_cross_entropy"]
@@ -80,7 +81,7 @@ class SoftmaxCrossEntropy(AveragedLoss):
             raise self.invalid("scores (N, C, ...) for at least one class", x)
         if self.weight is not None and self.weight.shape != x.shape[1:2]:
             raise self.invalid("scores (N, C, ...) and class weights (C,)", x, self.weight)
-        if t.dtype.kind == "f" and t.shape == x.shape:
+        if is_float(t.dtype) and t.shape == x.shape:
             return None
         if t.dtype.kind not in "iu" or t.shape != x.shape[:1] + x.shape[2:]:
             raise self.invalid(
@@ -192,13 +193,13 @@ def softmax_cross_entropy(
         if not is_array(class_weight):
             got = type(class_weight).__name__
             raise ValueError(f"{name}: expected an array as class_weight, got a {got}")
-        if class_weight.ndim != 1 or class_weight.dtype.kind != "f":
+        if class_weight.ndim != 1 or not is_float(class_weight.dtype):
             got = describe(class_weight)
             raise ValueError(f"{name}: expected a floating-point class_weight (C,), got {got}")
         class_weight = as_variable(x).device.send(class_weight)
     ignore = None if ignore_label is None else int(ignore_label)
     options = normalize, reduce, ignore, class_weight, cache_score
-    if not label_smoothing and (not is_array(as_array(t)) or t.dtype.kind != "f"):
+    if not label_smoothing and (not is_array(as_array(t)) or not is_float(t.dtype)):
         return SoftmaxCrossEntropy(*options)(x, t)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"{name}: expected label_smoothing from 0 to 1, got {label_smoothing}")

@@ -12,13 +12,14 @@ from typing import Any
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array
+from kusari.dtypes import INT32
 from kusari.errors import IndexOutOfRange, invalid_type
 from kusari.functions._checks import expect_choice
 from kusari.functions._losses import LOG_ZERO, reduced
 from kusari.functions.sequences import joined
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32, cast, widen
+from kusari.kernels.compose import cast, widen
 from kusari.shapes import as_int
 from kusari.types import Array
 

@@ -8,6 +8,7 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import accumulator_dtype, is_float
 from kusari.errors import InvalidShape, describe, invalid_type
 from kusari.functions.batch_norm import fixed_batch_normalization
 from kusari.functions.shape import cast, reshape, widened
@@ -71,7 +72,7 @@ class RMSNormalization(Op):
 
     def run(self, k: Kernels, x: Array, gamma: Array) -> Array:
         self.expect_float(x)
-        if gamma.dtype not in (x.dtype, compose.accumulator_dtype(x.dtype)):
+        if gamma.dtype not in (x.dtype, accumulator_dtype(x.dtype)):
             raise self.invalid("gamma in the dtype of x, or in float32 beside float16", x, gamma)
         if gamma.ndim != 1 or x.shape[-1:] != gamma.shape or not gamma.size:
             raise self.invalid("x (..., D) and gamma (D,) with D > 0", x, gamma)
@@ -101,7 +102,7 @@ def expect_groups(operation: str, x: Any, groups: int) -> None:
     """Require floating-point ``x`` whose axis 1 can be cut into so many equal parts."""
     if as_int(operation, "number of groups", groups) < 1:
         raise ValueError(f"{operation}: expected at least one group, got {groups}")
-    if x.dtype.kind != "f" or x.ndim < 2 or x.shape[1] % groups:
+    if not is_float(x.dtype) or x.ndim < 2 or x.shape[1] % groups:
         expected = f"floating-point x (N, C, ...) with a C that {groups} groups divide"
         raise InvalidShape.of(operation, expected, describe(x))
 
@@ -186,7 +187,7 @@ def local_response_normalization(
     name = "local_response_normalization"
     if as_int(name, "n", n) < 1:
         raise ValueError(f"{name}: expected n of at least 1, got {n}")
-    if x.dtype.kind != "f" or x.ndim < 2:
+    if not is_float(x.dtype) or x.ndim < 2:
         raise invalid_type(name, "floating-point x (N, C, ...)", x)
     wide = widened(x)
     energy = NeighbourSum(n // 2)(wide * wide) * float(alpha) + float(k)

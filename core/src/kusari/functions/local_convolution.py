@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from kusari.autograd.variable import Variable
+from kusari.dtypes import is_float
 from kusari.errors import invalid_type
 from kusari.functions.patches import GatherPatches, expect_float_image, make_window
 from kusari.functions.products import matmul
@@ -28,7 +29,7 @@ def local_convolution_2d(x: Any, W: Any, b: Any = None, stride: Any = 1) -> Vari
     """
     name = "local_convolution_2d"
     image = expect_float_image(name, x, 2)
-    if W.ndim != 6 or W.dtype.kind != "f":
+    if W.ndim != 6 or not is_float(W.dtype):
         raise invalid_type(name, "a floating-point W (O, out_h, out_w, C, kh, kw)", W)
     window = make_window(name, image[2:], W.shape[4:], stride, 0)
     out, features = window.output_size(image[2:]), math.prod(W.shape[3:])

@@ -7,9 +7,10 @@ from typing import Any
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
+from kusari.dtypes import FLOAT64, INT32, accumulator_dtype
 from kusari.functions._checks import expect_alike, expect_choice
 from kusari.kernels import Kernels
-from kusari.kernels.compose import FLOAT64, INT32, accumulator_dtype, cast, widen
+from kusari.kernels.compose import cast, widen
 from kusari.types import Array
 
 __all__ = [

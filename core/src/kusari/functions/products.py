@@ -12,6 +12,7 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.postponed import Postponed, may_postpone
 from kusari.autograd.variable import Variable
+from kusari.dtypes import promote_floats
 from kusari.errors import invalid_type
 from kusari.functions.arithmetic import as_operands, like_variable
 from kusari.functions.shape import reshape
@@ -37,7 +38,7 @@ class MatMul(Op):
         self.transa, self.transb = transa, transb
 
     def _factors(self, k: Kernels, a: Array, b: Array) -> tuple[Array, Array]:
-        dtype = max(a.dtype, b.dtype)
+        dtype = promote_floats(a.dtype, b.dtype)
         a, b = cast(k, a, dtype), cast(k, b, dtype)
         return swap_last(k, a) if self.transa else a, swap_last(k, b) if self.transb else b
 

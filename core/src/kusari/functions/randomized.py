@@ -11,6 +11,7 @@ from kusari.configuration import config
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
+from kusari.dtypes import accumulator_dtype, is_float
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_floats, expect_on
 from kusari.functions._replay import align_random_state
@@ -38,7 +39,7 @@ def _uniform(device: Device, shape: Shape) -> Array:
 
 def _given(operation: str, name: str, values: Any, x: Any) -> Variable:
     """What the caller wants used in place of random values for ``x``."""
-    if values.shape != x.shape or x.dtype.kind != "f":
+    if values.shape != x.shape or not is_float(x.dtype):
         raise invalid_type(operation, f"floating-point input and {name} of its shape", x, values)
     return cast(as_array(values), x.dtype)
 
@@ -266,7 +267,7 @@ def gumbel_softmax(log_pi: Any, tau: Any = 0.1, axis: int = 1) -> Variable:
     expect_floats("gumbel_softmax", log_pi)
     if not log_pi.ndim:
         return reshape(softmax(reshape(log_pi, (1,)), 0), ())
-    k, dtype = kernels_of(log_pi.device), compose.accumulator_dtype(log_pi.dtype)
+    k, dtype = kernels_of(log_pi.device), accumulator_dtype(log_pi.dtype)
     positive = k.maximum(_uniform(log_pi.device, log_pi.shape), 2.0**-25)
     noise = cast(k.neg(k.log(k.neg(k.log(positive)))), dtype)
     tau = cast(tau, dtype) if isinstance(tau, Variable) or is_array(tau) else float(tau)

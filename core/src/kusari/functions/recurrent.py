@@ -10,6 +10,7 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_float
 from kusari.errors import InvalidType, invalid_type
 from kusari.functions._checks import expect_choice, expect_floats
 from kusari.functions.joining import concat, split_sizes
@@ -97,7 +98,9 @@ class Stack:
             inputs = x.shape[1] if i < self.directions else units * self.directions
             for j, (w, b) in enumerate(zip(weights, biases, strict=True)):
                 wanted = (units, inputs if j < gates else units)
-                if (w.shape, b.shape, w.dtype.kind, b.dtype.kind) != (wanted, (units,), "f", "f"):
+                if (w.shape, b.shape) != (wanted, (units,)) or not (
+                    is_float(w.dtype) and is_float(b.dtype)
+                ):
                     expected = f"floating-point ws[{i}][{j}] {wanted} and bs[{i}][{j}] ({units},)"
                     raise invalid_type(name, expected, w, b)
 

@@ -11,13 +11,14 @@ from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable
+from kusari.dtypes import INT32, accumulator_dtype, is_float, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_floats
 from kusari.functions.elementwise import square
 from kusari.functions.shape import cast as convert
 from kusari.functions.shape import reshape, widened
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32, accumulator_dtype, cast, widen
+from kusari.kernels.compose import cast, widen
 from kusari.shapes import AxisLike, as_int, as_ints, broadcast_shapes, normalize_axes
 from kusari.types import Array, Shape
 
@@ -115,7 +116,7 @@ def average(x: Any, axis: AxisLike = None, weights: Any = None, keepdims: bool =
     if weights.shape != tuple(x.shape[each] for each in axes):
         raise invalid_type("average", "one weight for each averaged element", x, weights)
     expect_floats("average", x)
-    dtype = numpy.promote_types(x.dtype, weights.dtype) if weights.dtype.kind == "f" else x.dtype
+    dtype = promote_floats(x.dtype, weights.dtype) if is_float(weights.dtype) else x.dtype
     x, weights = (convert(each, accumulator_dtype(dtype)) for each in (x, weights))
     weights = reshape(weights, [n if each in axes else 1 for each, n in enumerate(x.shape)])
     return convert(sum(x * weights, axis, keepdims) / sum(weights), dtype)
@@ -160,7 +161,7 @@ def logsumexp(x: Any, axis: AxisLike = None) -> Variable:
 
 def batch_l2_norm_squared(x: Any) -> Variable:
     """For ``x`` (N, ...), the sum of squares of each of the N examples."""
-    if x.ndim < 2 or x.dtype.kind != "f":
+    if x.ndim < 2 or not is_float(x.dtype):
         raise invalid_type("batch_l2_norm_squared", "floating-point input (N, D, ...)", x)
     return convert(sum(square(widened(x)), tuple(range(1, x.ndim))), x.dtype)
 

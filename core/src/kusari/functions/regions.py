@@ -13,6 +13,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import to_host
+from kusari.dtypes import dtype_kind
 from kusari.errors import IndexOutOfRange, invalid_type
 from kusari.functions.patches import expect_float_image, per_axis
 from kusari.functions.region_bins import Group, Samples, between_pixels, group_bins, whole_pixels
@@ -107,7 +108,7 @@ def _read_regions(operation: str, x: Any, rois: Any, columns: int, spatial_scale
     """Check the arguments, and bring ``rois`` to the host in float64."""
     if 0 in expect_float_image(operation, x, 2)[2:]:
         raise invalid_type(operation, "an image of at least one pixel", x)
-    if rois.shape[1:] != (columns,) or rois.dtype.kind not in "fiu":
+    if rois.shape[1:] != (columns,) or dtype_kind(rois.dtype) not in "fiu":
         raise invalid_type(operation, f"rois (R, {columns})", rois)
     if not isinstance(spatial_scale, Real):
         raise TypeError(f"{operation}: expected a number for spatial_scale, got {spatial_scale!r}")

@@ -9,6 +9,7 @@ from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import dtype_kind, is_float
 from kusari.errors import invalid_type
 from kusari.functions.arithmetic import as_operands
 from kusari.functions.elementwise import FloatBinary
@@ -22,13 +23,13 @@ __all__ = ["ceil", "clip", "fix", "floor", "fmod", "sign"]
 def _stepwise(operation: str, x: Any, rule: Callable[[Kernels, Array], Array]) -> Variable:
     """A function that is constant wherever it is smooth, and so stays out of the graph."""
     x = as_variable(x)
-    if x.dtype.kind not in "fiu":
+    if dtype_kind(x.dtype) not in "fiu":
         raise invalid_type(operation, "numbers", x)
     return Variable._wrap(rule(kernels_of(x.device), x.array), x.device)
 
 
 def _floor(k: Kernels, x: Array) -> Array:
-    return k.floor(x) if x.dtype.kind == "f" else k.copy(x)
+    return k.floor(x) if is_float(x.dtype) else k.copy(x)
 
 
 def sign(x: Any) -> Variable:

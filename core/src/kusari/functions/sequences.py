@@ -11,12 +11,12 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.device import Device, HostArray
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import INT32
 from kusari.errors import InvalidType, invalid_type
 from kusari.functions.arithmetic import exactly
 from kusari.functions.joining import concat, split_sizes
 from kusari.functions.shape import reshape
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT32
 from kusari.shapes import as_int, normalize_axis
 from kusari.types import Array, Shape
 

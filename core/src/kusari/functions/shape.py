@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy
-
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
+from kusari.dtypes import accumulator_dtype, dtype_of, is_float
 from kusari.errors import invalid_type
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype
 from kusari.shapes import as_ints, broadcast_shapes, normalize_axis
 from kusari.types import Array, Axes, Shape
 
@@ -98,14 +96,18 @@ class Cast(Op):
     fresh_gradients = True
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype = numpy.dtype(dtype)
+        self.dtype = dtype_of(dtype)
 
     def run(self, k: Kernels, x: Array) -> Array:
         self.original = x.dtype
         return k.astype(x, self.dtype)
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
-        return k.astype(gy, self.original) if self.original.kind == self.dtype.kind == "f" else None
+        return (
+            k.astype(gy, self.original)
+            if is_float(self.original) and is_float(self.dtype)
+            else None
+        )
 
 
 def cast(x: Any, typ: Any) -> Variable:

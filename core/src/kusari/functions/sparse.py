@@ -8,6 +8,7 @@ from typing import Any
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_float, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions.axes import flatten, swapaxes
 from kusari.functions.coo import CooMatrix
@@ -40,7 +41,7 @@ def _product(sparse: CooMatrix, given: Any, flip_sparse: bool, flip_dense: bool)
     """``sparse @ given``, after transposing either."""
     data, dense = sparse.data, as_variable(given)
     batch, (height, inner) = data.shape[:-1], sparse.shape[:: -1 if flip_sparse else 1]
-    if data.dtype.kind != "f" or dense.dtype.kind != "f":
+    if not is_float(data.dtype) or not is_float(dense.dtype):
         raise invalid_type("sparse_matmul", "floating-point input", data, dense)
     if flip_dense and dense.ndim > 1:
         dense = swapaxes(dense, -1, -2)
@@ -50,7 +51,7 @@ def _product(sparse: CooMatrix, given: Any, flip_sparse: bool, flip_dense: bool)
     k, (padding, rows, columns) = kernels_of(data.device), sparse.positions("sparse_matmul")
     if flip_sparse:
         rows, columns = columns, rows
-    count, width, dtype = math.prod(batch), dense.shape[-1], max(data.dtype, dense.dtype)
+    count, width, dtype = math.prod(batch), dense.shape[-1], promote_floats(data.dtype, dense.dtype)
     # Padding goes to a spare last row: a zero times an infinite element would spoil a real one.
     spare = count * height
     product = SparseMatMul(k.where(padding, spare, rows), k.where(padding, 0, columns), spare + 1)

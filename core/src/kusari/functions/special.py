@@ -10,10 +10,11 @@ import numpy
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.dtypes import FLOAT64, INT32, is_float
 from kusari.functions.elementwise import Unary
 from kusari.functions.shape import cast as cast_variable
 from kusari.kernels import Kernels
-from kusari.kernels.compose import FLOAT64, INT32, cast
+from kusari.kernels.compose import cast
 from kusari.types import Array
 
 __all__ = [
@@ -190,7 +191,7 @@ def digamma(x: Any) -> Variable:
 
 class Polygamma(Op):
     def run(self, k: Kernels, n: Array, x: Array) -> Array:
-        if n.dtype.kind != "i" or x.dtype.kind != "f":
+        if n.dtype.kind != "i" or not is_float(x.dtype):
             raise self.invalid("integer orders and floating-point input", n, x)
         self.expect_broadcast(n, x)
         self.retain_inputs((0, 1))

@@ -6,6 +6,7 @@ from typing import Any
 
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_float
 from kusari.errors import describe
 from kusari.functions.axes import flatten, moveaxis
 from kusari.functions.indexing import GetItem
@@ -34,7 +35,7 @@ def diagonal(x: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Variabl
 
 class AsStrided(GetItem):
     def vjp(self, k: Kernels, gy: Array) -> Array:
-        if gy.dtype.kind != "f":
+        if not is_float(gy.dtype):
             raise TypeError(f"as_strided: expected a floating-point gradient, got {gy.dtype}")
         return super().vjp(k, gy)
 

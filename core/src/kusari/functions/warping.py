@@ -10,12 +10,13 @@ import numpy
 
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.variable import Variable, as_variable
+from kusari.dtypes import INT64, accumulator_dtype, is_float
 from kusari.errors import invalid_type
 from kusari.functions.patches import expect_float_image, make_window, per_axis
 from kusari.functions.products import linear, matmul
 from kusari.functions.shape import cast, reshape, transpose
 from kusari.kernels import Kernels
-from kusari.kernels.compose import INT64, accumulator_dtype, channels_first, channels_last, widen
+from kusari.kernels.compose import channels_first, channels_last, widen
 
 __all__ = [
     "deformable_convolution_2d_sampler",
@@ -54,7 +55,7 @@ def spatial_transformer_grid(theta: Any, output_shape: Any) -> Variable:
     where ``u`` goes from -1 to 1 along a row and ``v`` down a column.
     """
     name, theta = "spatial_transformer_grid", as_variable(theta)
-    if theta.shape[1:] != (2, 3) or theta.dtype.kind != "f":
+    if theta.shape[1:] != (2, 3) or not is_float(theta.dtype):
         raise invalid_type(name, "a floating-point theta (N, 2, 3)", theta)
     height, width = per_axis(name, "output_shape", output_shape, 2, 1)
     u, v = numpy.meshgrid(numpy.linspace(-1, 1, width), numpy.linspace(-1, 1, height))

@@ -11,6 +11,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_float
 from kusari.errors import invalid_type
 from kusari.functions import reduction
 from kusari.functions._checks import expect_on
@@ -86,7 +87,7 @@ def _samples(operation: str, x: Variable, groups: int, mean: Any, projection: An
     expect_groups(operation, x, groups)
     width = x.shape[1] // groups
     for statistic, shape in ((mean, (groups, width)), (projection, (groups, width, width))):
-        if statistic is not None and (statistic.shape != shape or statistic.dtype.kind != "f"):
+        if statistic is not None and (statistic.shape != shape or not is_float(statistic.dtype)):
             raise invalid_type(operation, f"x and floating-point statistics {shape}", x, statistic)
     rows = reshape(_swap_leading(x), (groups, width, x.shape[0] * math.prod(x.shape[2:])))
     return widened(rows)

@@ -6,19 +6,9 @@ from typing import Any
 
 import numpy
 
+from kusari.dtypes import accumulator_dtype
 from kusari.kernels.table import Kernels
 from kusari.types import Array
-
-FLOAT16 = numpy.dtype(numpy.float16)
-FLOAT32 = numpy.dtype(numpy.float32)
-FLOAT64 = numpy.dtype(numpy.float64)
-INT32 = numpy.dtype(numpy.int32)
-INT64 = numpy.dtype(numpy.int64)
-
-
-def accumulator_dtype(dtype: numpy.dtype[Any]) -> numpy.dtype[Any]:
-    """The dtype in which values of ``dtype`` are summed."""
-    return FLOAT32 if dtype == FLOAT16 else dtype
 
 
 def cast(k: Kernels, x: Array, dtype: numpy.dtype[Any]) -> Array:

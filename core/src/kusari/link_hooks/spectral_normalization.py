@@ -13,9 +13,10 @@ from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import accumulator_dtype
 from kusari.functions._replay import remember
 from kusari.functions._state import store
-from kusari.kernels.compose import accumulator_dtype, cast, swap_last
+from kusari.kernels.compose import cast, swap_last
 from kusari.link import Link
 from kusari.link_hooks.weight_hook import WeightHook
 from kusari.links import Deconvolution2D, DeconvolutionND

@@ -8,8 +8,9 @@ from typing import Any, ClassVar
 from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import accumulator_dtype
 from kusari.kernels import Kernels
-from kusari.kernels.compose import accumulator_dtype, cast
+from kusari.kernels.compose import cast
 from kusari.optimizer.hyperparameter import Hyperparameter
 from kusari.optimizer.update_rule import UpdateRule
 from kusari.types import Array

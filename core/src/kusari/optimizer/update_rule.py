@@ -14,8 +14,9 @@ from kusari.configuration import get_dtype
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.first_party import RuleShorthands
 from kusari.devices.registry import is_array
+from kusari.dtypes import FLOAT32, is_half
 from kusari.initializer import NaN
-from kusari.kernels.compose import FLOAT16, FLOAT32, cast
+from kusari.kernels.compose import cast
 from kusari.optimizer.hook_list import HookList, UpdateHook
 from kusari.optimizer.hyperparameter import Hyperparameter
 from kusari.optimizer.loss_scale import true_gradients
@@ -62,7 +63,7 @@ class UpdateRule(RuleShorthands):
         self._hooks.remove(name)
 
     def use_fp32_update(self, flag: bool = True) -> None:
-        """Update a float32 master copy of a float16 parameter, so that small steps add up."""
+        """Update a float32 master copy of a 16-bit parameter, so that small steps add up."""
         self._use_fp32_update = flag
         if not flag:
             self._fp32_param = None
@@ -101,12 +102,12 @@ class UpdateRule(RuleShorthands):
             self.update_core(param)
 
     def _master_of(self, param: Variable) -> Variable:
-        """The float32 stand-in of a float16 parameter, with its gradient; any other as it is."""
+        """The float32 stand-in of a 16-bit parameter, with its gradient; any other as it is."""
         if param._array is None:
             dtype = getattr(getattr(param, "initializer", None), "dtype", None)
-            halved = dtype is not None and get_dtype(dtype) == FLOAT16
+            halved = dtype is not None and is_half(get_dtype(dtype))
             return Parameter(NaN(FLOAT32)) if halved else param
-        if param.dtype != FLOAT16:
+        if not is_half(param.dtype):
             return param
         k, master = kernels_of(param.device), self._fp32_param
         rounded = k.astype(param._array, FLOAT32)
@@ -116,7 +117,9 @@ class UpdateRule(RuleShorthands):
         else:
             # Where the parameter no longer rounds from the master, it was loaded or written to.
             exact = master.to_device(param.device).array
-            master.array = k.where(k.equal(k.astype(exact, FLOAT16), param._array), exact, rounded)
+            master.array = k.where(
+                k.equal(k.astype(exact, param.dtype), param._array), exact, rounded
+            )
         master.grad = None if param.grad is None else cast(k, param.grad, FLOAT32)
         return master
 

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy
 
 from kusari.devices.registry import is_array
+from kusari.dtypes import fits_kind
 from kusari.initializer import fill
 from kusari.serializer import Deserializer
 from kusari.serializers.journal import Journal, join
@@ -99,7 +100,7 @@ class SourceDeserializer(Deserializer):
                 return text if isinstance(text, bytes) else str(text).encode()
             return text.decode() if isinstance(text, bytes) else str(text)
         wanted = held.dtype if in_place else numpy.asarray(held).dtype
-        if not numpy.can_cast(stored.dtype, wanted, "same_kind"):
+        if not fits_kind(stored.dtype, wanted):
             raise TypeError(f"{problem}: expected {wanted}, but it holds {stored.dtype}")
         return stored if in_place else type(held)(stored.item())
 

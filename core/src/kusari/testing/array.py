@@ -10,6 +10,7 @@ from kusari.autograd.variable import as_array
 from kusari.devices.device import HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array, to_host
+from kusari.dtypes import is_float
 from kusari.types import Array
 
 
@@ -32,7 +33,7 @@ def as_noncontiguous(array: Array) -> Array:
     if array is None or array.size <= 1:
         return array
     device = device_of(array)
-    filler = numpy.nan if array.dtype.kind == "f" else 1
+    filler = numpy.nan if is_float(array.dtype) else 1
     spaced = numpy.full((*array.shape, 2), filler, array.dtype)
     spaced[..., 0] = device.to_host(array)
     return kernels_of(device).get_item(device.from_host(spaced), (..., 0))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy
 
 from kusari.autograd.variable import Variable
+from kusari.dtypes import is_float
 from kusari.gradient_check import NondifferentiableError
 from kusari.testing.array import as_noncontiguous, assert_allclose, on_host
 from kusari.testing.backend import BackendConfig
@@ -154,7 +155,7 @@ class Case(unittest.TestCase):
     def _outputs(self, forward: Callable[..., Any], inputs: Arrays) -> Arrays:
         """The arrays that ``forward`` computes from NumPy ``inputs``, which it must not change."""
         sent = self._send(inputs)
-        xs = [None if x is None else Variable(x, requires_grad=x.dtype.kind == "f") for x in sent]
+        xs = [None if x is None else Variable(x, requires_grad=is_float(x.dtype)) for x in sent]
         ys = self._call(forward, xs)
         for number, (x, original) in enumerate(zip(sent, inputs, strict=True)):
             if x is not None:

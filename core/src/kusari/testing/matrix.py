@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from kusari.devices.device import HostArray
+from kusari.dtypes import dtype_kind
 from kusari.types import Shape
 
 
@@ -26,9 +27,9 @@ def generate_matrix(shape: Shape, dtype: Any = float, *, singular_values: Any) -
     dtype, values = numpy.dtype(dtype), numpy.asarray(singular_values)
     if len(shape) < 2:
         raise ValueError(f"generate_matrix: expected two or more axes, got the shape {shape}")
-    if dtype.kind not in "fc":
+    if dtype_kind(dtype) not in "fc":
         raise TypeError(f"generate_matrix: expected a floating-point or complex dtype, got {dtype}")
-    if values.dtype.kind not in "iuf":
+    if dtype_kind(values.dtype) not in "iuf":
         raise TypeError(f"generate_matrix: expected real singular values, got {values.dtype}")
     if (values < 0).any():
         raise ValueError(f"generate_matrix: expected no negative singular value, got {values}")

@@ -9,7 +9,7 @@ import numpy
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array, to_host
-from kusari.kernels.compose import FLOAT64, INT32
+from kusari.dtypes import FLOAT64, INT32
 from kusari.shapes import as_ints
 from kusari.types import Array
 

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from kusari.compiling.recorder import kernel_call
-from kusari.kernels.compose import FLOAT32
+from kusari.dtypes import FLOAT32
 from kusari.kernels.fusions import ELEMENTWISE
 from kusari.plan import Call, Plan, Value
 

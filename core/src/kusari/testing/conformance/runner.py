@@ -13,9 +13,9 @@ import numpy
 from kusari.devices.device import Device
 from kusari.devices.dispatch import Candidate, DeviceKernels, kernels_of
 from kusari.devices.registry import array_kernels, host_device, is_array
+from kusari.dtypes import accumulator_dtype, dtype_kind, is_float
 from kusari.errors import IndexOutOfRange, describe
 from kusari.kernels import DECLARATIONS, Declaration, Declined
-from kusari.kernels.compose import accumulator_dtype
 from kusari.testing.conformance import samples  # noqa: F401 (registers them)
 from kusari.testing.conformance.layouts import LAYOUTS, Placed, place
 from kusari.testing.conformance.registry import DTYPE, SAMPLES, Draw, Sample, Wide, reference
@@ -103,7 +103,7 @@ def _expect(declaration: Declaration, sample: Sample, dtype: numpy.dtype[Any]) -
 def _compare(actual: Array, exact: Array, like: Array, tolerance: float, what: str) -> None:
     if (actual.shape, actual.dtype) != (like.shape, like.dtype):
         raise AssertionError(f"{what} is {describe(actual)}, not {describe(like)}")
-    if actual.dtype.kind in "fc":
+    if dtype_kind(actual.dtype) in "fc":
         exact = exact.astype(actual.dtype).astype(exact.dtype)  # it may overflow, rightly
         allowed = tolerance * numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1.0)
         close = abs((wide := actual.astype(exact.dtype)) - exact) <= allowed
@@ -182,7 +182,7 @@ class _Call:
                 )
                 placed.view_of(after)[...] = placed.view_of(before)
             same = before.tobytes() == after.tobytes()  # nearly always, and quick to see
-            if not (same or numpy.array_equal(before, after, equal_nan=before.dtype.kind == "f")):
+            if not (same or numpy.array_equal(before, after, equal_nan=is_float(before.dtype))):
                 raise AssertionError(f"argument {n} was changed, or shares memory with a result")
 
     def _scribble(self, results: list[Array]) -> None:

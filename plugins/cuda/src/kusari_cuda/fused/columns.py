@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from kusari.extend import Array, Axes, Cache, KernelTable, Shape
+from kusari.extend import Array, Axes, Cache, KernelTable, Shape, is_float
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import THREADS, Launcher
 
@@ -59,7 +59,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
     @table.kernel
     def sum(x: Array, axes: Axes) -> Any:
         kept = [axis for axis in range(x.ndim) if axis not in axes]
-        if x.dtype.kind != "f" or not (x.size and axes and kept):
+        if not is_float(x.dtype) or not (x.size and axes and kept):
             return NotImplemented
         strides = layout.innermost(x.shape, kept[0] if len(kept) == 1 else -1, x.itemsize)
         if (len(kept) > 1 and kept[0] < axes[-1]) or not gpu.fits(x, strides):

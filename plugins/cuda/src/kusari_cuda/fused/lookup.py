@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, KernelTable, config
+from kusari.extend import Array, KernelTable, config, is_float
 from kusari_cuda.fused.launcher import Launcher, accumulator
 
 _NO_LABEL = 2**63 - 1
@@ -31,7 +31,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
 
     @table.kernel
     def embedding(W: Array, ids: Array, ignore: int | None) -> Any:
-        if W.dtype.kind != "f":
+        if not is_float(W.dtype):
             return NotImplemented
         y = gpu.empty((ids.size, W.shape[1]), W.dtype)
         args = y, gpu.packed(W), *label_arguments(gpu, ids, ignore), *W.shape, y.size

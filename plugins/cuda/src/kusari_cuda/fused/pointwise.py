@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, KernelTable, Operand, Shape
+from kusari.extend import Array, KernelTable, Operand, Shape, is_float
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import FLOAT32, Launcher
 
@@ -23,7 +23,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
 
     def run(name: str, a: Array, b: Array, number: float) -> Array:
         like = b if a is None else a
-        if like.dtype.kind != "f":
+        if not is_float(like.dtype):
             return NotImplemented
         shape, itemsize, size = like.shape, like.itemsize, like.size
         strides = layout.same_order(shape, like.strides, itemsize)
@@ -64,7 +64,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
     def accumulate(target: Array, source: Array) -> Any:
         itemsize, size = target.itemsize, target.size
         strides = layout.same_order(target.shape, target.strides, itemsize)
-        if target.dtype.kind != "f" or not gpu.fits(target, strides):
+        if not is_float(target.dtype) or not gpu.fits(target, strides):
             return NotImplemented
         args = target, target, gpu.conform(source, strides), 0.0, size
         return gpu.flat("pointwise.pointwise_add", itemsize, (size * itemsize + 15) // 16, *args)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, KernelTable, Shape, Window
+from kusari.extend import Array, KernelTable, Shape, Window, is_float
 from kusari_cuda.fused import columns, layout
 from kusari_cuda.fused.launcher import Gemm, Launcher, Matrices
 
@@ -59,7 +59,7 @@ def is_pointwise(window: Window, groups: int) -> bool:
 
 def suit(a: Array, b: Array) -> bool:
     """Whether cuBLAS can multiply these."""
-    return a.dtype.kind == "f" and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
+    return is_float(a.dtype) and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
 
 
 def _spread(gpu: Launcher, x: Array, batch: Shape) -> Array:

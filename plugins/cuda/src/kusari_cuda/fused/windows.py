@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, Cache, KernelTable, Shape, Window
+from kusari.extend import Array, Cache, KernelTable, Shape, Window, is_float
 from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import Launcher
@@ -60,7 +60,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
 
     @kernel
     def im2col(x: Array, window: Window, fill: float) -> Any:
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             return NotImplemented
         shape = (x.shape[0], *window.output_size(x.shape[2:]), *window.ksize, x.shape[1])
         col = gpu.empty(shape, x.dtype)
@@ -69,7 +69,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
 
     @kernel
     def col2im(col: Array, shape: Shape, window: Window) -> Any:
-        if col.dtype.kind != "f":
+        if not is_float(col.dtype):
             return NotImplemented
         return inward("windows.col2im", shape, window, gpu.packed(col))
 
