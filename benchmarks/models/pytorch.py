@@ -271,11 +271,24 @@ def word_lm(device: Any, words: int, units: int, steps: int, batch: int) -> Step
     model = WordModel(words, units).to(device)
     (text,) = send(device, data.labels("text", words, steps + 1, batch))
 
-    def loss() -> Any:
-        model.states = [state and (state[0].detach(), state[1].detach()) for state in model.states]
-        return sum(F.cross_entropy(model(text[i]), text[i + 1]) for i in range(steps))
+    carried = torch.zeros(2, 2, batch, units, device=device)
 
-    return training(sgd(0.1)(model), loss)
+    def loss() -> Any:
+        model.states = [tuple(state) for state in carried.clone()]
+        total = sum(F.cross_entropy(model(text[i]), text[i + 1]) for i in range(steps))
+        return total, torch.stack([torch.stack(state) for state in model.states]).detach()
+
+    def step(loss_of: Step) -> Any:
+        """The state is carried outside of the loss, or CUDA Graphs would write over it."""
+        optimizer.zero_grad()
+        total, states = loss_of()
+        total.backward()
+        optimizer.step()
+        carried.copy_(states)
+        return total.detach()
+
+    optimizer = sgd(0.1)(model)
+    return partial(step, loss)
 
 
 def gpt(
