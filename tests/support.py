@@ -13,7 +13,7 @@ from kusari.errors import InvalidType
 
 FLOATS = (numpy.float16, numpy.float32, numpy.float64)
 #: Relative to the largest magnitude in the expected array, or to 1 if that is smaller.
-TOLERANCE = {"float16": 1e-2, "float32": 3e-5, "float64": 1e-11}
+TOLERANCE = {"bfloat16": 2e-2, "float16": 1e-2, "float32": 3e-5, "float64": 1e-11}
 DIFFERENCE_STEP = 1e-6
 DIFFERENCE_TOLERANCE = 1e-6
 
@@ -38,6 +38,7 @@ def assert_close(actual, expected, tolerance=None, what="value"):
         return numpy.testing.assert_array_equal(actual, expected, what)
     scale = numpy.abs(expected[numpy.isfinite(expected)]).max(initial=1.0)
     atol = scale * (tolerance or TOLERANCE[actual.dtype.name])
+    actual, expected = (x.astype("d") if is_float(x.dtype) else x for x in (actual, expected))
     return numpy.testing.assert_allclose(actual, expected, 0, atol, err_msg=what)
 
 
@@ -48,9 +49,13 @@ def _as_tuple(results):
 class _Run:
     """One application of the function under test, on one backend in one dtype."""
 
-    def __init__(self, backend, function, arrays, dtype):
+    def __init__(self, backend, function, arrays, dtype, mixed=False):
+        self.backend = backend
         self.send = lambda a: backend.get_array(a.astype(dtype) if is_float(a.dtype) else a.copy())
         inputs = [self.send(array) for array in arrays]
+        if mixed:  # every second floating-point input is float32
+            for i in [i for i, array in enumerate(arrays) if is_float(array.dtype)][1::2]:
+                inputs[i] = backend.get_array(arrays[i].astype("f"))
         inputs = [kusari.Variable(x) if is_float(x.dtype) else x for x in inputs]
         self.outputs = _as_tuple(function(*inputs))
         self.xs = [x for x in inputs if isinstance(x, kusari.Variable)]
@@ -60,7 +65,8 @@ class _Run:
             numpy.testing.assert_array_equal(given, array.astype(given.dtype), "input changed")
 
     def gradients(self, gys, graph=False):
-        self.gys = [kusari.Variable(self.send(gy)) for gy in gys]
+        pairs = zip(self.ys, gys, strict=True)
+        self.gys = [kusari.Variable(self.backend.get_array(g.astype(y.dtype))) for y, g in pairs]
         return kusari.grad(self.ys, self.xs, self.gys, enable_double_backprop=graph)
 
 
@@ -85,7 +91,7 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
     Floating-point ``arrays`` become Variables; others are passed as arrays. In float64, each
     input's gradient is checked against a central difference along a random direction, and with
     ``order=2`` so are the second gradients. Narrower dtypes must agree with float64,
-    and so must a replay by ``kusari.compile``.
+    bfloat16 and autocast with float32, and so must a replay by ``kusari.compile``.
     """
     arrays = [numpy.asarray(array) for array in arrays]
     expected = [numpy.asarray(y) for y in _as_tuple(reference(*arrays))]
@@ -104,10 +110,36 @@ def check(backend, function, reference, *arrays, dtypes=FLOATS, order=2):
                 for x, actual, value in zip(run.xs, gradients, exact, strict=True):
                     assert actual.dtype == x.dtype or not actual.any()
                     assert_close(actual, value, TOLERANCE[x.dtype.name], "gradient")
+    if numpy.float16 in dtypes:
+        _check_bfloat16(backend, function, arrays, gys if order else None)
     if numpy.float32 in dtypes:
         _check_replay(backend, function, arrays, expected, gys, exact)
     if order:
         _check_differences(backend, function, arrays, gys, exact, order)
+
+
+def _check_bfloat16(backend, function, arrays, gys):
+    """On values that bfloat16 holds, it agrees with float32: by itself, and under autocast."""
+
+    def results(run):
+        gradients = _values(run.gradients(gys), run.xs) if gys is not None else []
+        assert all(
+            g.dtype == x.dtype or not g.any() for g, x in zip(gradients, run.xs, strict=False)
+        )
+        return [to_host(y.array) for y in run.outputs] + gradients
+
+    def rounded(a):
+        return a.astype(kusari.bfloat16).astype("d") if is_float(a.dtype) else a
+
+    arrays, gys = list(map(rounded, arrays)), gys and list(map(rounded, gys))
+    expected = results(_Run(backend, function, arrays, numpy.float32))
+    plain = _Run(backend, function, arrays, kusari.bfloat16)
+    assert all(y.dtype == kusari.bfloat16 for y in plain.ys)
+    with kusari.autocast(kusari.bfloat16):
+        mixed = _Run(backend, function, arrays, kusari.bfloat16, mixed=True)
+    for what, run in (("bfloat16", plain), ("autocast", mixed)):
+        for actual, value in zip(results(run), expected, strict=True):
+            assert_close(actual, value, TOLERANCE["bfloat16"], what)
 
 
 def _check_replay(backend, function, arrays, expected, gys, gxs):

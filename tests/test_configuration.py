@@ -39,7 +39,7 @@ def test_any_name_can_be_set_but_a_declared_flag_checks_its_value():
         _ = config.my_own
     with pytest.raises(ValueError, match=r"config\.train: expected one of False, True, got 'no'"):
         config.train = "no"
-    with pytest.raises(ValueError, match=r"config\.dtype: expected float16"):
+    with pytest.raises(ValueError, match=r"config\.dtype: expected bfloat16, float16"):
         global_config.dtype = numpy.int32
 
 

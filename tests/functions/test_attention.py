@@ -45,6 +45,37 @@ def test_boolean_mask_with_a_query_that_sees_nothing(backend):
     check(backend, F.scaled_dot_product_attention, attend, *operands((2, 2), (2, 2)), mask)
 
 
+@pytest.mark.parametrize(("queries", "keys"), [((2, 4), (2, 2)), ((6,), (3,)), ((2, 2, 4), (1, 2))])
+def test_heads_of_keys_serve_groups_of_queries(backend, queries, keys):
+    def repeated(q, k, v, mask):
+        k, v = (x.repeat(queries[-1] // keys[-1], -3) for x in (k, v))
+        return attend(q, k, v, mask, True)
+
+    def grouped(*inputs):
+        return F.scaled_dot_product_attention(*inputs, is_causal=True)
+
+    check(backend, grouped, repeated, *operands(queries, keys), uniform(queries[-1], 1, 5))
+
+
+@pytest.mark.parametrize("bad", [numpy.nan, numpy.inf])
+@pytest.mark.parametrize("hiding", ["boolean", "bias", "causal"])
+def test_a_hidden_key_or_value_may_hold_anything(backend, hiding, bad):
+    seen = numpy.arange(5) < 4
+    mask = {"boolean": seen, "bias": numpy.where(seen, 0, -numpy.inf).astype("f")}.get(hiding)
+
+    def results(*arrays):
+        xs = [kusari.Variable(backend.get_array(each.astype("f"))) for each in arrays]
+        y = F.scaled_dot_product_attention(*xs, backend.device.send(mask), hiding == "causal")
+        return [y, *kusari.grad([F.sum(y * y)], xs)]
+
+    q, k, v = operands((2, 2), (2, 2))
+    clean = results(q, k, v)
+    k[..., 4, 0] = v[..., 4, 1] = bad
+    with numpy.errstate(invalid="ignore"):
+        for actual, expected in zip(results(q, k, v), clean, strict=True):
+            assert_close(actual, backend.device.to_host(expected.array))
+
+
 def test_boolean_mask_in_a_variable_gets_no_gradient(backend):
     arrays = *operands((2,), (2,)), uniform(3, 5) > -0.5
     inputs = [kusari.Variable(backend.get_array(a)) for a in arrays]

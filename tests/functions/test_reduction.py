@@ -114,3 +114,10 @@ def test_batch_l2_norm_squared(backend):
     check(backend, F.batch_l2_norm_squared, lambda x: (x * x).sum((1, 2)), uniform(2, 3, 2))
     with pytest.raises(InvalidType, match="batch_l2_norm_squared"):
         F.batch_l2_norm_squared(uniform(2))
+
+
+@pytest.mark.parametrize("shape", [(2**20, 3), (2**10, 2, 2**10, 2)])
+def test_long_sums_across_memory_keep_their_digits(backend, shape):
+    x = backend.get_array(numpy.full(shape, 0.1, "f"))
+    means = F.mean(x, tuple(range(0, len(shape), 2)))
+    assert_close(means * 10, numpy.ones(shape[1::2]))

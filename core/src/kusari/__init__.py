@@ -10,6 +10,7 @@ from kusari.autograd.function import Function, FunctionAdapter
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.hooks import FunctionHook, get_function_hooks
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.precision import autocast
 from kusari.autograd.variable import Variable, as_array, as_variable, from_dlpack
 from kusari.backend import (
     get_array_types,

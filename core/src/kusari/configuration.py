@@ -92,11 +92,13 @@ class Mode:
     when the config changes.
     """
 
-    __slots__ = ("debug", "enable_backprop", "function_hooks", "kernels", "link_hooks")
+    __slots__ = ("autocast", "debug", "enable_backprop", "function_hooks", "kernels", "link_hooks")
 
     def __init__(self, config: LocalConfig, kernels: dict[Any, Any]) -> None:
         self.enable_backprop: bool = getattr(config, "enable_backprop", True)
         self.debug: bool = getattr(config, "debug", False)
+        half = getattr(config, "autocast", None)
+        self.autocast = None if half is None else dtype_of(half)
         self.function_hooks = config._thread.function_hooks
         self.link_hooks = config._thread.link_hooks
         #: The resolved kernel table of each device that the thread has used under these flags.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy
 
-from kusari.dtypes import dtype_of, is_float
+from kusari.dtypes import dtype_of, is_float, is_half
 
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 
@@ -102,6 +102,11 @@ def _validate_dtype(value: Any) -> None:
         raise ValueError("expected bfloat16, float16, float32, float64 or mixed16")
 
 
+def _validate_autocast(value: Any) -> None:
+    if value is not None and not is_half(dtype_of(value)):
+        raise ValueError("expected bfloat16, float16 or None")
+
+
 _PLAIN_SWITCHES = {
     "debug": False,
     "enable_backprop": True,
@@ -122,6 +127,7 @@ CORE_FLAGS = (
         validate=_validate_dtype,
         selects_kernels=False,
     ),
+    Flag("autocast", None, parse=dtype_of, validate=_validate_autocast, selects_kernels=False),
     switch("strict_fallback", False),
     switch("use_overlays", True),
 )

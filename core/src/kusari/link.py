@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy
 
-from kusari import backend
+from kusari import backend, link_dtypes
 from kusari.autograd import hooks
 from kusari.autograd.late import late
 from kusari.autograd.parameter import Parameter
-from kusari.configuration import config
+from kusari.configuration import config, get_dtype
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.registry import is_array
+from kusari.dtypes import DType, is_float
 from kusari.initializer import NaN
 from kusari.link_hook import LinkCall, LinkHook
 from kusari.serializer import AbstractSerializer, Deserializer
@@ -37,6 +38,7 @@ class Link(DeviceResident):
     name: str | None = None
     _local_link_hooks: dict[str, LinkHook] | None = None
     _within_init_scope = False
+    _keeps_statistics = False
     _params: set[str]
     _persistent: set[str]
 
@@ -229,6 +231,20 @@ class Link(DeviceResident):
                 attributes[name] = visitor.visit_array(attributes[name])
         for child in self.children():
             child.device_resident_accept(visitor)
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the floating-point parameters and persistent arrays of the whole hierarchy.
+
+        Batch normalization stays in at least float32, since 16 bits lose its running averages.
+        """
+        dtype = get_dtype(dtype)
+        if not is_float(dtype):
+            raise TypeError(f"astype: expected a floating-point dtype, got {dtype}")
+        link_dtypes.convert(self, dtype)
+        return self
+
+    def _adopt_dtype(self, dtype: DType) -> None:
+        """After :meth:`astype`: convert its other arrays, and those that it makes later."""
 
     def copy(self, mode: str = "share") -> Self:
         """A copy of the whole hierarchy, without its name.

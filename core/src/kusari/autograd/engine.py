@@ -13,6 +13,7 @@ from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.node import VariableNode
 from kusari.autograd.postponed import Backlog, Postponed
+from kusari.autograd.precision import without_autocast
 from kusari.autograd.variable import Variable, as_array
 from kusari.configuration import Mode, config, using_config
 from kusari.devices.device import Device
@@ -106,7 +107,7 @@ class Sweep:
             visit: Called for each output. By default, if no gradient arrived, its Variable's
                 ``grad`` is used up.
         """
-        with using_config("enable_backprop", self.builds_graph):
+        with using_config("enable_backprop", self.builds_graph), without_autocast():
             self._run(config._current.mode, starts, wanted, visit)
             while self._backlogs:
                 (node, device, _), backlog = self._backlogs.popitem()

@@ -13,12 +13,13 @@ import numpy
 from kusari.autograd import hooks, views
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
+from kusari.autograd.precision import cast_inputs
 from kusari.autograd.variable import Variable, as_variable, check_gradient
 from kusari.configuration import Mode, config
 from kusari.devices.device import Device
 from kusari.devices.first_party import NodeShorthands
 from kusari.devices.registry import device_of, host_device, is_array, on_gpu, to_host
-from kusari.dtypes import is_float
+from kusari.dtypes import DType, is_float
 from kusari.errors import DeviceMismatch
 from kusari.kernels import Kernels
 from kusari.types import Array
@@ -89,6 +90,8 @@ class FunctionNode(NodeShorthands):
         """Compute the outputs from Variables or arrays, and join the graph if one is recorded."""
         # Every operation passes through here: loops and attributes stand in for helper calls.
         mode = config._current.mode
+        if mode.autocast is not None:
+            inputs = self._autocast(inputs, mode.autocast)
         variables, arrays, device = [], [], None
         for x in inputs:
             if not isinstance(x, Variable):
@@ -141,6 +144,10 @@ class FunctionNode(NodeShorthands):
         if self._output_indexes:
             self._kept_outputs = [results[i] for i in self._output_indexes]
         return self._finish(outputs)
+
+    def _autocast(self, inputs: Sequence[Any], half: DType) -> Sequence[Any]:
+        """The inputs as it takes them under ``autocast(half)``."""
+        return cast_inputs(inputs, "wide", half)
 
     def _finish(self, outputs: list[Variable]) -> tuple[Variable, ...]:
         """A user's function may move data, and expects retained arrays on the nodes."""

@@ -9,13 +9,14 @@ from weakref import ref
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.node import VariableNode
+from kusari.autograd.precision import cast_inputs
 from kusari.autograd.variable import Variable
 from kusari.configuration import Mode, config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
-from kusari.dtypes import is_float
+from kusari.dtypes import DType, is_float
 from kusari.errors import InvalidType, invalid_type
-from kusari.kernels import Kernels
+from kusari.kernels import DECLARATIONS, Kernels
 from kusari.shapes import broadcast_shapes
 from kusari.types import Array, Cache
 
@@ -40,10 +41,13 @@ class Op(FunctionNode):
     that it needs goes into an attribute, or a tuple or list there, where ``compile`` finds it.
 
     Attributes:
+        kernel: The name of its main kernel, whose declaration says what it computes in under
+            ``autocast``. Without one, that is at least float32.
         needs_grad: During ``vjp``, whether each input's gradient is wanted.
         cache: The place for a kernel's cache, to be handed to the gradient kernel.
     """
 
+    kernel = ""
     run: Callable[..., Any]
     vjp: Callable[..., Any]
     needs_grad: Sequence[bool]
@@ -56,7 +60,7 @@ class Op(FunctionNode):
         # This is ``apply`` for the usual case (one or two Variables on one device, nobody watching)
         # in one frame, with no loop: on small arrays, each of those costs as much as the kernel.
         mode, x = config._current.mode, a._array if isinstance(a, Variable) else None
-        if x is None or more or mode.function_hooks or mode.debug or self._hooks:
+        if x is None or more or mode.function_hooks or mode.debug or mode.autocast or self._hooks:
             return self.apply([each for each in (a, b, *more) if each is not _ABSENT])[0]
         self._device = device = a._device
         k = mode.kernels.get(device) or kernels_of(device)
@@ -129,6 +133,10 @@ class Op(FunctionNode):
     def retained_outputs(self, k: Kernels) -> Sequence[Any]:
         """The outputs named to ``retain_outputs``, in the form that ``k`` takes."""
         return self.get_retained_outputs() if k.builds_graph else self._kept_outputs
+
+    def _autocast(self, inputs: Sequence[Any], half: DType) -> Sequence[Any]:
+        declared = DECLARATIONS.get(str(type(self).kernel))
+        return cast_inputs(inputs, "wide" if declared is None else declared.autocast, half)
 
     def _compute(self, mode: Mode, arrays: list[Array]) -> tuple[Array, ...]:
         device = self._device

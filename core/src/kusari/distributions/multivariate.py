@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from kusari import functions as F
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.distribution import Distribution, kl_divergence, register_kl
 from kusari.distributions.location_scale import LOG_ROOT_TWO_PI
@@ -15,6 +16,8 @@ from kusari.distributions.parametric import Parametric
 from kusari.errors import invalid_type
 from kusari.shapes import broadcast_shapes
 from kusari.types import Shape
+
+_matmul = computing("wide")(F.matmul)
 
 
 class MultivariateNormal(Parametric):
@@ -52,7 +55,7 @@ class MultivariateNormal(Parametric):
         """The sum of the squares of ``inv(scale_tril) @ columns``."""
         factor = self._factor()
         inverse = F.batch_inv(F.reshape(factor, (math.prod(factor.shape[:-2]), self.d, self.d)))
-        return F.sum(F.square(F.matmul(F.reshape(inverse, factor.shape), columns)), (-2, -1))
+        return F.sum(F.square(_matmul(F.reshape(inverse, factor.shape), columns)), (-2, -1))
 
     @property
     def mean(self) -> Variable:
@@ -65,7 +68,7 @@ class MultivariateNormal(Parametric):
     @property
     def covariance(self) -> Variable:
         factor = self._factor()
-        return F.broadcast_to(F.matmul(factor, factor, transb=True), (*self.loc.shape, self.d))
+        return F.broadcast_to(_matmul(factor, factor, transb=True), (*self.loc.shape, self.d))
 
     @property
     def variance(self) -> Variable:
@@ -81,7 +84,7 @@ class MultivariateNormal(Parametric):
 
     def sample_n(self, n: int) -> Variable:
         noise = self._noise(numpy.random.standard_normal, n)
-        return self.loc + F.matmul(self._factor(), noise[..., None])[..., 0]
+        return self.loc + _matmul(self._factor(), noise[..., None])[..., 0]
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)

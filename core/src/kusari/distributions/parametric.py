@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import numpy
 
 from kusari import functions as F
+from kusari.autograd.precision import cast_inputs
 from kusari.autograd.variable import Variable, as_array, as_variable
-from kusari.configuration import get_dtype
+from kusari.configuration import config, get_dtype
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array, to_host
 from kusari.distribution import Distribution
@@ -36,6 +37,8 @@ class Parametric(Distribution):
         """The parameters as Variables, broadcast together. Numbers follow the arrays."""
         name = type(self).__name__
         arrays = [as_variable(value) for value in values if is_array(as_array(value))]
+        if (half := config._current.mode.autocast) is not None:
+            arrays = cast_inputs(arrays, "wide", half)
         self._like = like = arrays[0] if arrays else Variable(numpy.zeros((), get_dtype()))
         if any(each.dtype != like.dtype or not is_float(each.dtype) for each in arrays):
             raise invalid_type(name, "parameters of one floating-point dtype", *arrays)

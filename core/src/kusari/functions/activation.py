@@ -14,6 +14,7 @@ __all__ = ["elu", "gelu", "leaky_relu", "relu", "sigmoid", "silu", "softplus", "
 
 
 class ReLU(Op):
+    kernel = "relu"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -32,6 +33,7 @@ def relu(x: Any) -> Variable:
 
 
 class Tanh(Op):
+    kernel = "tanh"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -51,6 +53,7 @@ def tanh(x: Any) -> Variable:
 
 
 class Sigmoid(Op):
+    kernel = "sigmoid"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -70,6 +73,7 @@ def sigmoid(x: Any) -> Variable:
 
 
 class LeakyReLU(Op):
+    kernel = "leaky_relu"
     fresh_gradients = True
 
     def __init__(self, slope: float = 0.2) -> None:
@@ -91,6 +95,7 @@ def leaky_relu(x: Any, slope: float = 0.2) -> Variable:
 
 
 class ELU(Op):
+    kernel = "elu"
     fresh_gradients = True
 
     def __init__(self, alpha: float = 1.0) -> None:
@@ -137,6 +142,7 @@ def softplus(x: Any, beta: float = 1.0) -> Variable:
 
 
 class SiLU(Op):
+    kernel = "silu"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -155,6 +161,7 @@ def silu(x: Any) -> Variable:
 
 
 class GELU(Op):
+    kernel = "gelu"
     fresh_gradients = True
 
     def __init__(self, approximate: bool = False) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.dtypes import is_float
 from kusari.errors import InvalidArgument, describe, invalid_type
@@ -41,6 +42,7 @@ def scale(x: Any, y: Any, axis: int = 1) -> Variable:
     return Mul()(x, _aligned("scale", x, y, axis))
 
 
+@computing("keep")
 def linear_interpolate(p: Any, x: Any, y: Any) -> Variable:
     """``p * x + (1 - p) * y`` for operands of one floating-point dtype, which broadcast."""
     p = as_variable(p)

@@ -12,9 +12,10 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.operators import Operators
 from kusari.autograd.variable import Variable, as_variable
+from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array
-from kusari.dtypes import fits_kind, is_float
+from kusari.dtypes import accumulator_dtype, fits_kind, is_float
 from kusari.errors import invalid_type
 from kusari.functions.shape import cast
 from kusari.kernels import Kernels
@@ -55,6 +56,7 @@ class Binary(Op):
 
 
 class Add(Binary):
+    kernel = "add"
     symbol = "+"
 
     def run(self, k: Kernels, a: Array, b: Array) -> Array:
@@ -66,6 +68,7 @@ class Add(Binary):
 
 
 class Sub(Binary):
+    kernel = "sub"
     symbol = "-"
 
     def run(self, k: Kernels, a: Array, b: Array) -> Array:
@@ -77,6 +80,7 @@ class Sub(Binary):
 
 
 class Mul(Binary):
+    kernel = "mul"
     symbol = "*"
     fresh_gradients = True
 
@@ -91,6 +95,7 @@ class Mul(Binary):
 
 
 class Div(Binary):
+    kernel = "div"
     symbol = "/"
 
     def run(self, k: Kernels, a: Array, b: Array) -> Array:
@@ -162,6 +167,7 @@ class WithConstant(Op):
 
 
 class AddConstant(WithConstant):
+    kernel = "add"
     form = "_ + {}"
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -172,6 +178,7 @@ class AddConstant(WithConstant):
 
 
 class SubConstant(WithConstant):
+    kernel = "sub"
     form = "_ - {}"
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -182,6 +189,7 @@ class SubConstant(WithConstant):
 
 
 class SubFromConstant(WithConstant):
+    kernel = "sub"
     form = "{} - _"
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -192,6 +200,7 @@ class SubFromConstant(WithConstant):
 
 
 class MulConstant(WithConstant):
+    kernel = "mul"
     form = "_ * {}"
     fresh_gradients = True
 
@@ -203,6 +212,7 @@ class MulConstant(WithConstant):
 
 
 class DivConstant(WithConstant):
+    kernel = "div"
     form = "_ / {}"
     fresh_gradients = True
 
@@ -257,6 +267,7 @@ class PowFromConstant(WithConstant):
 
 
 class Neg(Op):
+    kernel = "neg"
     label = "__neg__"
     fresh_gradients = True
 
@@ -277,15 +288,18 @@ def like_variable(variable: Variable, other: Any, symbol: str) -> Any:
         raise TypeError(f"{symbol}: expected a Variable, an array or a number, got {type(other)}")
     if other.dtype == variable.dtype:
         return other
+    dtype = variable.dtype
+    if config._current.mode.autocast is not None and other.dtype.kind != "b":
+        dtype = accumulator_dtype(dtype)  # as it would be without autocast
     if not fits_kind(other.dtype, variable.dtype):
         raise invalid_type(symbol, "an array that fits the Variable's dtype", variable, other)
     if (origin := device_of(other).variable_of(other)) is not None:
-        return cast(origin, variable.dtype)
+        return cast(origin, dtype)
     k = kernels_of(device_of(other))
     if variable.dtype.kind in "iu" and not numpy.can_cast(other.dtype, variable.dtype):
         limits, what = numpy.iinfo(variable.dtype), f"{symbol}: beside {variable.dtype}, the value"
         k.check_indices(other, limits.min, limits.max + 1, None, what)
-    return k.astype(other, variable.dtype)
+    return other if other.dtype == dtype else k.astype(other, dtype)
 
 
 def as_operands(operation: str, a: Any, b: Any) -> tuple[Any, Any]:

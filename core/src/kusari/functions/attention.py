@@ -9,6 +9,7 @@ import numpy
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
 from kusari.dtypes import FLOAT64, accumulator_dtype, dtype_kind, is_float
@@ -25,6 +26,7 @@ __all__ = ["rotary_embedding", "scaled_dot_product_attention"]
 class ScaledDotProductAttention(Op):
     """Takes arrays of four axes whose shapes have been checked."""
 
+    kernel = "attention"
     fresh_gradients = True
 
     def __init__(self, causal: bool, scale: float) -> None:
@@ -41,14 +43,16 @@ class ScaledDotProductAttention(Op):
         self.retain_inputs(range(3 + len(mask)))
         self.retain_outputs((0,))
         bias = self._bias(k, query, *mask)
-        y, self.cache = k.attention(query, key, value, bias, self.causal, self.scale)
+        attend = k.attention if key.shape[1] == query.shape[1] else k.grouped_attention
+        y, self.cache = attend(query, key, value, bias, self.causal, self.scale)
         return y
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
         (query, key, value, *mask), (y,) = self.retained_inputs(k), self.retained_outputs(k)
         bias = self._bias(k, query, *mask)
         learned = bool(mask) and self.needs_grad[3] and is_float(mask[0].dtype)
-        return k.attention_grad(
+        gradient = k.attention_grad if key.shape[1] == query.shape[1] else k.grouped_attention_grad
+        return gradient(
             query, key, value, bias, y, gy, self.causal, self.scale, learned, self.cache
         )[: 3 + len(mask)]
 
@@ -72,7 +76,9 @@ def scaled_dot_product_attention(
 ) -> Variable:
     """``softmax(scale * q @ k.T + mask) @ v``, of the shape (..., L, E).
 
-    The leading axes, usually batch and heads, broadcast. A query that may see no key gives zeros.
+    The leading axes, usually batch and heads, broadcast. Keys and values may also have fewer heads
+    than the queries, on the axis before S: each then serves a group of neighbouring ones. A query
+    that may see no key gives zeros.
 
     Args:
         q: The queries, (..., L, D).
@@ -84,23 +90,31 @@ def scaled_dot_product_attention(
         scale: By default ``1 / sqrt(D)``.
     """
     name, leading = "scaled_dot_product_attention", q.shape[:-2]
-    alike = leading == k.shape[:-2] == v.shape[:-2]
+    shared = k.shape[:-2]
+    alike, groups = leading == shared == v.shape[:-2], shared[-1:]
     if not alike:
-        leading = broadcast_shapes(leading, k.shape[:-2], v.shape[:-2])
+        grouped = groups == v.shape[-3:-2] and leading and groups and 0 < groups[0] < leading[-1]
+        if grouped and not leading[-1] % groups[0]:
+            leading = broadcast_shapes(leading, (*shared[:-1], 1), (*v.shape[:-3], 1))
+        else:
+            leading, groups = broadcast_shapes(leading, shared, v.shape[:-2]), ()
     if (
         leading is None
         or min(q.ndim, k.ndim, v.ndim) < 2
         or k.shape[-2:] != (v.shape[-2], q.shape[-1])
     ):
         raise invalid_type(name, "q (..., L, D), k (..., S, D) and v (..., S, E)", q, k, v)
-    ready = alike and len(leading) == 2
-    inputs = [q, k, v] if ready else [_four_axes(each, leading) for each in (q, k, v)]
+    ready, inputs = alike and len(leading) == 2, [q, k, v]
+    if not ready:
+        shared = (*leading[:-1], *groups) if groups else leading
+        inputs = [_four_axes(q, leading), _four_axes(k, shared), _four_axes(v, shared)]
     if mask is not None:
         scores = (*leading, q.shape[-2], k.shape[-2])
         if dtype_kind(mask.dtype) not in "bf" or broadcast_shapes(mask.shape, scores) != scores:
             expected = f"a boolean or floating-point mask that broadcasts to {scores}"
             raise invalid_type(name, expected, mask)
-        mask = mask if mask.dtype.kind == "b" else cast(mask, q.dtype)
+        if is_float(mask.dtype) and config._current.mode.autocast is None:
+            mask = cast(mask, q.dtype)
         inputs.append(_mask_of_four_axes(mask, scores))
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
     y = ScaledDotProductAttention(bool(is_causal), scale)(*inputs)

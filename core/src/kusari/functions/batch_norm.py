@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
-from kusari.dtypes import FLOAT32, accumulator_dtype, is_float, promote_floats
+from kusari.dtypes import FLOAT32, DType, accumulator_dtype, is_float, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_on
 from kusari.functions._replay import remember
@@ -31,7 +34,7 @@ __all__ = [
 class ChannelView:
     """Brings any channel axes and dtypes into the kernels' form, and the result back.
 
-    That form is ``x`` (N, C, ...) with vectors (C,) of its dtype, or of float32 beside float16.
+    That form is ``x`` (N, C, ...) with vectors (C,) of its dtype, or of float32 beside 16 bits.
     """
 
     def __init__(self, operation: str, axis: AxisLike, x: Any, *parameters: Any) -> None:
@@ -39,6 +42,7 @@ class ChannelView:
             arrays = map(as_array, (x, *parameters))
             raise invalid_type(operation, "floating-point arrays", *arrays)
         first = parameters[0]
+        common = functools.reduce(promote_floats, [each.dtype for each in parameters])
         if axis is None:
             channels = list(range(1, min(first.ndim + 1, x.ndim)))
         else:
@@ -48,7 +52,7 @@ class ChannelView:
         if not x.ndim or any(each.shape != shape for each in parameters):
             expected = f"x and parameters of the shape {shape} of its channel axes"
             raise invalid_type(operation, expected, x, *parameters)
-        if any(each.dtype != first.dtype for each in parameters):
+        if config.autocast is None and any(each.dtype != common for each in parameters):
             raise invalid_type(operation, "parameters of one dtype", *parameters)
         others = [each for each in range(x.ndim) if each not in channels]
         split = channels[0] if channels else len(others)
@@ -57,7 +61,7 @@ class ChannelView:
         self._size, self._original = math.prod(shape), x.dtype
         self._rest = self._permuted[split + len(channels) :]
         self._batch = math.prod(self._permuted[:split])
-        self.dtype = promote_floats(x.dtype, first.dtype)
+        self.dtype = promote_floats(x.dtype, common)
 
     def input(self, x: Any) -> Variable:
         """``x`` with its channels on axis 1."""
@@ -103,11 +107,16 @@ def _both_or_neither(operation: str, mean: Any, var: Any) -> tuple[Array, ...]:
     return () if mean is None else (as_array(mean), as_array(var))
 
 
-class BatchNormalization(Op):
+class ChannelNormalization(Op):
     """Takes arrays in the kernels' form."""
 
     fresh_gradients = True
 
+    def _autocast(self, inputs: Sequence[Any], half: DType) -> Sequence[Any]:
+        return inputs  # it computes in float32 anyway, and a wider result is only more to store
+
+
+class BatchNormalization(ChannelNormalization):
     def __init__(self, eps: float, decay: float, running: tuple[Array, ...] = ()) -> None:
         self.eps, self.decay, self.running = float(eps), float(decay), running
 
@@ -169,11 +178,7 @@ def batch_normalization(
     return view.output(y)
 
 
-class FixedBatchNormalization(Op):
-    """Takes arrays in the kernels' form."""
-
-    fresh_gradients = True
-
+class FixedBatchNormalization(ChannelNormalization):
     def __init__(self, eps: float) -> None:
         self.eps = float(eps)
 
@@ -201,6 +206,7 @@ def fixed_batch_normalization(
     return view.output(FixedBatchNormalization(eps)(view.input(x), *vectors))
 
 
+@computing("wide")
 def batch_renormalization(
     x: Any,
     gamma: Any,

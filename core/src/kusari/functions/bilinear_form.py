@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.dtypes import accumulator_dtype, is_float
 from kusari.errors import invalid_type
@@ -14,6 +15,7 @@ from kusari.functions.shape import cast, reshape
 __all__ = ["bilinear"]
 
 
+@computing("narrow")
 def bilinear(e1: Any, e2: Any, W: Any, V1: Any = None, V2: Any = None, b: Any = None) -> Variable:
     """``y[n, l] = e1[n] @ W[:, :, l] @ e2[n]``, plus ``e1 @ V1 + e2 @ V2 + b`` if those are given.
 

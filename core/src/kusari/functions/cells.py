@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_floats
@@ -76,6 +77,7 @@ def _check_children(operation: str, cs: Sequence[Any], xs: Sequence[Any], gates:
         raise invalid_type(operation, expected, *cs, *xs)
 
 
+@computing("wide")
 def slstm(c_prev1: Any, c_prev2: Any, x1: Any, x2: Any) -> tuple[Variable, Variable]:
     """Join the two children of a node in a binary tree::
 
@@ -92,6 +94,7 @@ def slstm(c_prev1: Any, c_prev2: Any, x1: Any, x2: Any) -> tuple[Variable, Varia
     return cast(c, dtype), cast(tanh(c) * sigmoid((x1 + x2)[:, 3::4]), dtype)
 
 
+@computing("wide")
 def tree_lstm(*inputs: Any) -> tuple[Variable, Variable]:
     """Join the K children of a tree's node::
 

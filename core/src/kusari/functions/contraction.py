@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.dtypes import accumulator_dtype, is_float, promote_floats
 from kusari.errors import InvalidShape, describe, invalid_type
@@ -76,6 +77,7 @@ def _common_dtype(operation: str, xs: Sequence[Variable]) -> numpy.dtype[Any]:
     return functools.reduce(promote_floats, [x.dtype for x in xs])
 
 
+@computing("narrow")
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
     """The products of ``a`` and ``b``, summed over pairs of axes, in the wider of their dtypes.
 
@@ -164,6 +166,7 @@ def _terms(xs: list[Variable], inputs: list[Labels], output: Labels) -> tuple[li
     return list(map(_Term, xs, map(spelled, inputs))), spelled(output)
 
 
+@computing("narrow")
 def einsum(*operands: Any) -> Variable:
     """Einstein summation, as ``einsum('ij,jk->ik', a, b)`` or ``einsum(a, [0, 1], b, [1, 2])``.
 

@@ -15,6 +15,7 @@ from kusari.autograd.variable import Variable
 from kusari.dtypes import is_float
 from kusari.errors import invalid_type
 from kusari.functions.patches import expect_image, make_window, transposed_window
+from kusari.functions.products import Weighted
 from kusari.functions.shape import reshape, transpose
 from kusari.kernels import Kernels, Window
 from kusari.kernels.compose import cast, per_channel
@@ -35,9 +36,10 @@ __all__ = [
 ]
 
 
-class Filtering(Op):
+class Filtering(Weighted):
     """A map of ``x``, ``W`` and an optional ``b`` that computes in the dtype of ``x``."""
 
+    kernel = "convolution"
     fresh_gradients = True
 
     def _accept(self, k: Kernels, x: Array, W: Array, b: Array, outputs: int) -> tuple[Array, ...]:

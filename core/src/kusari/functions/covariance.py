@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
@@ -25,6 +26,7 @@ def _penalty(matrix: Variable, reduce: str, dtype: Any) -> Variable:
     return cast(matrix if reduce == "no" else reduction.sum(matrix * matrix) / 2, dtype)
 
 
+@computing("wide")
 def cross_covariance(y: Any, z: Any, reduce: str = "half_squared_sum") -> Variable:
     """The covariances ``(y - mean(y)).T @ (z - mean(z)) / N`` of ``y`` (N, J) and ``z`` (N, K).
 
@@ -37,6 +39,7 @@ def cross_covariance(y: Any, z: Any, reduce: str = "half_squared_sum") -> Variab
     return _penalty(matmul(_centred(y), _centred(z), transa=True) / y.shape[0], reduce, y.dtype)
 
 
+@computing("wide")
 def decov(h: Any, reduce: str = "half_squared_sum") -> Variable:
     """:func:`cross_covariance` of ``h`` (N, K) with itself, with zeros on the diagonal."""
     expect_choice("decov", "reduce", reduce, "half_squared_sum", "no")

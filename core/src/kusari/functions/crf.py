@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.dtypes import INT32
 from kusari.errors import InvalidType, invalid_type
@@ -87,6 +88,7 @@ def joined_labels(name: str, ys: Sequence[Any], sizes: Shape) -> Variable:
     return labels
 
 
+@computing("wide")
 def crf1d(cost: Any, xs: Sequence[Any], ys: Sequence[Any], reduce: str = "mean") -> Variable:
     """The negative log-likelihood of label sequences: ``log(sum(exp(score))) - score(y)``.
 
@@ -105,6 +107,7 @@ def crf1d(cost: Any, xs: Sequence[Any], ys: Sequence[Any], reduce: str = "mean")
     )
 
 
+@computing("wide")
 def argmax_crf1d(cost: Any, xs: Sequence[Any]) -> tuple[Variable, list[Array]]:
     """The likeliest labelling under :func:`crf1d`.
 

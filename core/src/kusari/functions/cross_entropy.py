@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.registry import is_array
-from kusari.dtypes import accumulator_dtype, is_float
+from kusari.dtypes import DType, accumulator_dtype, is_float
 from kusari.errors import describe
 from kusari.functions._checks import expect_choice
 from kusari.kernels import Kernels
@@ -23,6 +24,8 @@ class AveragedLoss(Op):
     fresh_gradients = True
     #: What the sum is divided by: a number, an array of one element, or ``None`` for no sum.
     divisor: Any = None
+    #: Whether the result stays in at least float32 for 16-bit scores too.
+    stays_wide = False
 
     def __init__(self, normalize: bool, reduce: str, ignore: int | None) -> None:
         self.normalize, self.reduce, self.ignore = normalize, reduce, ignore
@@ -36,7 +39,15 @@ class AveragedLoss(Op):
         else:
             counted = k.astype(k.not_equal(labels, self.ignore), losses.dtype)
             self.divisor = k.maximum(k.sum(counted, (0,)), 1)
-        return cast(k, k.reshape(k.div(k.sum(losses, (0,)), self.divisor), ()), x.dtype)
+        return self.rounded(k, k.reshape(k.div(k.sum(losses, (0,)), self.divisor), ()), x)
+
+    def rounded(self, k: Kernels, losses: Array, x: Array) -> Array:
+        """``losses`` in the dtype of the result."""
+        return losses if self.stays_wide else cast(k, losses, x.dtype)
+
+    def _autocast(self, inputs: Sequence[Any], half: DType) -> Sequence[Any]:
+        self.stays_wide = True  # and it widens the scores as it reads them
+        return inputs
 
     def spread(self, k: Kernels, gy: Array, count: int) -> Array:
         """The gradient of the vector of ``count`` losses."""
@@ -101,7 +112,7 @@ class SoftmaxCrossEntropy(AveragedLoss):
             self.weight = k.reshape(k.embedding(column, labels, self.ignore), losses.shape)
             losses = k.mul(losses, self.weight)
         if self.reduce == "no":
-            return cast(k, k.reshape(losses, t.shape), x.dtype)
+            return self.rounded(k, k.reshape(losses, t.shape), x)
         return self.finish(k, losses, x, labels)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, None]:
@@ -145,7 +156,7 @@ class DenseSoftmaxCrossEntropy(SoftmaxCrossEntropy):
         self.mass = q if self.weight is None else k.mul(q, cast(k, self.weight, q.dtype))
         losses = k.sum(k.mul(self.mass, k.where(absent, 0, surprise)), (1,))
         if self.reduce == "no":
-            return cast(k, k.reshape(losses, x.shape[:1] + x.shape[2:]), x.dtype)
+            return self.rounded(k, k.reshape(losses, x.shape[:1] + x.shape[2:]), x)
         return self.finish(k, k.reshape(losses, q.shape[:1]), x, labels)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, None]:
@@ -218,7 +229,7 @@ class SigmoidCrossEntropy(AveragedLoss):
         self.labels = labels = k.reshape(t, (t.size,))
         losses = self._counted(k, k.softplus(self._signed(k, widen(k, x)), 1.0))
         if self.reduce == "no":
-            return cast(k, k.reshape(losses, x.shape), x.dtype)
+            return self.rounded(k, k.reshape(losses, x.shape), x)
         return self.finish(k, losses, x, labels)
 
     def _signed(self, k: Kernels, values: Array) -> Array:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array
 from kusari.dtypes import INT32
 from kusari.errors import IndexOutOfRange, invalid_type
@@ -120,6 +121,7 @@ class ConnectionistTemporalClassification(Op):
         return cast(k, k.where(self.padding, 0, gx), x.dtype), None
 
 
+@computing("wide")
 def connectionist_temporal_classification(
     x: Sequence[Any],
     t: Any,

@@ -249,6 +249,8 @@ def minimum(x1: Any, x2: Any) -> Variable:
 
 
 class Where(Op):
+    kernel = "where"
+
     def run(self, k: Kernels, condition: Array, a: Array, b: Array) -> Array:
         if condition.dtype.kind != "b" or a.dtype != b.dtype:
             raise self.invalid("a boolean condition and two inputs of one dtype", condition, a, b)

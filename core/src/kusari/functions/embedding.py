@@ -19,6 +19,7 @@ def _table_gradient(k: Kernels, ids: Array, gy: Array, rows: int, ignore: int | 
 
 
 class EmbedID(Op):
+    kernel = "embedding"
     fresh_gradients = True
 
     def __init__(self, ignore: int | None) -> None:

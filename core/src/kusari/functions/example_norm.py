@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.dtypes import accumulator_dtype, is_float
@@ -107,6 +108,7 @@ def expect_groups(operation: str, x: Any, groups: int) -> None:
         raise InvalidShape.of(operation, expected, describe(x))
 
 
+@computing("wide")
 def group_normalization(x: Any, groups: int, gamma: Any, beta: Any, eps: float = 1e-5) -> Variable:
     """``gamma * (x - mean) / sqrt(var + eps) + beta``, with statistics over groups of channels.
 
@@ -177,6 +179,7 @@ class NeighbourSum(Op):
     vjp = run
 
 
+@computing("wide")
 def local_response_normalization(
     x: Any, n: int = 5, k: float = 2, alpha: float = 1e-4, beta: float = 0.75
 ) -> Variable:

@@ -10,6 +10,7 @@ import numpy
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array
@@ -88,6 +89,7 @@ def checked_index(operation: str, x: Variable, slices: Any) -> Index:
 
 
 class GetItem(Op):
+    kernel = "get_item"
     fresh_gradients = True
 
     def __init__(self, index: Index) -> None:
@@ -102,6 +104,8 @@ class GetItem(Op):
 
 
 class Scatter(Op):
+    kernel = "scatter"
+
     def __init__(self, index: Index, shape: Shape) -> None:
         self.index, self.shape = index, shape
 
@@ -121,6 +125,7 @@ def get_item(x: Any, slices: Any) -> Variable:
     return GetItem(checked_index("get_item", x, slices))(x)
 
 
+@computing("keep")
 def scatter_add(a: Any, slices: Any, b: Any) -> Variable:
     """A copy of ``a`` with ``b``, of the shape of ``a[slices]``, added at ``slices``.
 

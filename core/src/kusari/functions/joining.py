@@ -20,6 +20,8 @@ __all__ = ["concat", "dstack", "hstack", "separate", "split_axis", "stack", "vst
 
 
 class Concat(Op):
+    kernel = "concat"
+
     def __init__(self, axis: int = 1) -> None:
         self.axis = as_int("concat", "axis", axis)
 
@@ -48,6 +50,8 @@ def concat(xs: Iterable[Any], axis: int = 1) -> Variable:
 
 
 class Stack(Op):
+    kernel = "concat"
+
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
@@ -104,6 +108,8 @@ def _slices(k: Kernels, x: Array, axis: int) -> tuple[Array, ...]:
 
 
 class Separate(Op):
+    kernel = "split"
+
     def __init__(self, axis: int) -> None:
         self.axis = axis
 
@@ -125,6 +131,8 @@ def separate(x: Any, axis: int = 0) -> tuple[Variable, ...]:
 
 
 class SplitAxis(Op):
+    kernel = "split"
+
     def __init__(self, sizes: Shape, axis: int) -> None:
         self.sizes, self.axis = sizes, axis
 

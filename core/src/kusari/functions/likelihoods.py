@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_choice, expect_floats
@@ -28,6 +29,7 @@ def _operands(operation: str, reduce: str, leading: Any, *others: Any) -> list[A
     return [wide, *(x if isinstance(x, (int, float)) else cast(x, wide.dtype) for x in others)]
 
 
+@computing("wide")
 def bernoulli_nll(x: Any, y: Any, reduce: str = "sum") -> Variable:
     """``-x * log(p) - (1 - x) * log(1 - p)`` with ``p = sigmoid(y)``.
 
@@ -37,6 +39,7 @@ def bernoulli_nll(x: Any, y: Any, reduce: str = "sum") -> Variable:
     return reduced(softplus(logit) - observed * logit, reduce, y.dtype)
 
 
+@computing("wide")
 def gaussian_nll(x: Any, mean: Any, ln_var: Any, reduce: str = "sum") -> Variable:
     """``(log(2 * pi) + ln_var + (x - mean) ** 2 / exp(ln_var)) / 2``.
 
@@ -47,6 +50,7 @@ def gaussian_nll(x: Any, mean: Any, ln_var: Any, reduce: str = "sum") -> Variabl
     return reduced(losses, reduce, ln_var.dtype)
 
 
+@computing("wide")
 def gaussian_kl_divergence(mean: Any, ln_var: Any, reduce: str = "sum") -> Variable:
     """The divergence from the standard normal: ``(mean ** 2 + exp(ln_var) - ln_var - 1) / 2``.
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.dtypes import is_float
 from kusari.errors import invalid_type
@@ -15,6 +16,7 @@ from kusari.functions.shape import cast, reshape, transpose
 __all__ = ["local_convolution_2d"]
 
 
+@computing("narrow")
 def local_convolution_2d(x: Any, W: Any, b: Any = None, stride: Any = 1) -> Variable:
     """:func:`convolution_2d` without padding, and with other filters at every position.
 

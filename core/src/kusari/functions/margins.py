@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array
 from kusari.errors import invalid_type
 from kusari.functions import reduction
@@ -27,6 +28,7 @@ def _expect_margin(operation: str, margin: float) -> None:
         raise ValueError(f"{operation}: expected a positive margin, got {margin}")
 
 
+@computing("wide")
 def hinge(x: Any, t: Any, norm: str = "L1", reduce: str = "mean") -> Variable:
     """The one-against-all loss: ``max(0, 1 - x)`` for the label's class, else ``max(0, 1 + x)``.
 
@@ -49,6 +51,7 @@ def hinge(x: Any, t: Any, norm: str = "L1", reduce: str = "mean") -> Variable:
     return reduced(losses if reduce == "no" else reduction.sum(losses, 1), reduce, x.dtype)
 
 
+@computing("wide")
 def contrastive(x0: Any, x1: Any, y: Any, margin: float = 1, reduce: str = "mean") -> Variable:
     """``d ** 2 / 2`` for a similar pair at distance ``d``, else ``max(margin - d, 0) ** 2 / 2``.
 
@@ -71,6 +74,7 @@ def contrastive(x0: Any, x1: Any, y: Any, margin: float = 1, reduce: str = "mean
     return reduced(losses, reduce, x0.dtype)
 
 
+@computing("wide")
 def triplet(
     anchor: Any, positive: Any, negative: Any, margin: float = 0.2, reduce: str = "mean"
 ) -> Variable:
@@ -86,6 +90,7 @@ def triplet(
     return reduced(relu(excess + float(margin)), reduce, anchor.dtype)
 
 
+@computing("wide")
 def discriminative_margin_based_clustering_loss(
     embeddings: Any,
     labels: Any,

@@ -144,6 +144,8 @@ def transposed_window(
 
 
 class GatherPatches(Op):
+    kernel = "im2col"
+
     def __init__(self, window: Window, fill: float) -> None:
         self.window, self.fill = window, fill
 
@@ -156,6 +158,8 @@ class GatherPatches(Op):
 
 
 class ScatterPatches(Op):
+    kernel = "col2im"
+
     def __init__(self, shape: Shape, window: Window) -> None:
         self.shape, self.window = shape, window
 

@@ -31,6 +31,7 @@ __all__ = [
 
 
 class MaxPooling(Op):
+    kernel = "max_pool"
     fresh_gradients = True
 
     def __init__(self, window: Window) -> None:
@@ -48,6 +49,7 @@ class MaxPooling(Op):
 
 
 class AveragePooling(Op):
+    kernel = "average_pool"
     fresh_gradients = True
 
     def __init__(self, window: Window) -> None:

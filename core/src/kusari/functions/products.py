@@ -12,7 +12,7 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.postponed import Postponed, may_postpone
 from kusari.autograd.variable import Variable
-from kusari.dtypes import promote_floats
+from kusari.dtypes import FLOAT32, DType, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions.arithmetic import as_operands, like_variable
 from kusari.functions.shape import reshape
@@ -32,6 +32,7 @@ def _piled(k: Kernels, stack: Array) -> Array:
 class MatMul(Op):
     """The product of two stacks of matrices, either of which may be transposed first."""
 
+    kernel = "matmul"
     fresh_gradients = True
 
     def __init__(self, transa: bool = False, transb: bool = False) -> None:
@@ -106,11 +107,22 @@ def batch_matmul(a: Any, b: Any, transa: bool = False, transb: bool = False) -> 
     return MatMul(transa, transb)(*(reshape(x, (*x.shape, 1)[:3]) for x in (a, b)))
 
 
-def _weight_gradient(k: Kernels, x: Array, gy: Array) -> Array:
-    return k.matmul(swap_last(k, gy), x)
+class Weighted(Op):
+    """A map of ``x`` by weights, which it brings into the dtype of ``x`` itself."""
+
+    def _autocast(self, inputs: Sequence[Any], half: DType) -> Sequence[Any]:
+        x, *weights = inputs
+        if all(getattr(each, "dtype", None) == FLOAT32 for each in weights):
+            return *super()._autocast((x,), half), *weights  # so no copy of them is retained
+        return super()._autocast(inputs, half)
 
 
-class LinearFunction(Op):
+def _weight_gradient(k: Kernels, x: Array, gy: Array, dtype: DType) -> Array:
+    return cast(k, k.matmul(swap_last(k, gy), x), dtype)
+
+
+class LinearFunction(Weighted):
+    kernel = "linear"
     fresh_gradients = True
 
     def __init__(self, n_batch_axes: int = 1) -> None:
@@ -143,10 +155,10 @@ class LinearFunction(Op):
         (gy,), weight = gys, self.inputs[1]  # type: ignore[index]
         if weight in pending and needed[1] and may_postpone(k, weight):
             x, W = self._kept_inputs
-            if x.ndim == 2 and x.dtype == W.dtype and 2 * (x.size + gy.size) <= W.size:
+            if x.ndim == 2 and 2 * (x.size + gy.size) <= W.size:
                 self.needs_grad = [needed[0], False, *needed[2:]]
                 gx, _, *gb = self.vjp(k, gy)
-                return gx, Postponed(_weight_gradient, (x, gy)), *gb
+                return gx, Postponed(_weight_gradient, (x, gy), (W.dtype,)), *gb
         self.needs_grad = needed
         return self.vjp(k, gy)
 

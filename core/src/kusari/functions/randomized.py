@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.device import Device
@@ -47,6 +48,7 @@ def _given(operation: str, name: str, values: Any, x: Any) -> Variable:
 class Dropout(Op):
     """Draws its mask once: applied again, it drops the same elements."""
 
+    kernel = "dropout"
     fresh_gradients = True
     keep: Array = None
 
@@ -236,6 +238,7 @@ def _standard_normal(device: Device, shape: Shape) -> Array:
     return k.mul(radius, k.cos(k.mul(_uniform(device, shape), 2 * math.pi)))
 
 
+@computing("wide")
 def gaussian(mean: Any, ln_var: Any, *, eps: Any = None, return_eps: bool = False) -> Any:
     """A normal sample that has gradients: ``mean + exp(ln_var / 2) * eps``.
 
@@ -255,6 +258,7 @@ def gaussian(mean: Any, ln_var: Any, *, eps: Any = None, return_eps: bool = Fals
     return (y, eps) if return_eps else y
 
 
+@computing("wide")
 def gumbel_softmax(log_pi: Any, tau: Any = 0.1, axis: int = 1) -> Variable:
     """A nearly one-hot sample that has gradients: ``softmax((log_pi + g) / tau, axis)``.
 

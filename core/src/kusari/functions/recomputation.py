@@ -66,6 +66,9 @@ class Forget(Op):
     def __init__(self, func: Callable[..., Any]) -> None:
         self.func = func
 
+    def _autocast(self, inputs: Sequence[Any], half: Any) -> Sequence[Any]:
+        return inputs
+
     def call(self, arguments: Sequence[Any]) -> tuple[Variable, ...]:
         """Make the first pass, and put this function in the place of the graph that it built."""
         given = {x.node: x for x in arguments if isinstance(x, Variable) and x.array is not None}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
@@ -44,6 +45,7 @@ def _per_example(operation: str, x: Variable, parameter: Any) -> Variable:
 
 
 class ClippedReLU(Op):
+    kernel = "relu"
     fresh_gradients = True
 
     def __init__(self, z: float) -> None:
@@ -72,6 +74,7 @@ def relu6(x: Any) -> Variable:
 
 
 class HardSigmoid(Op):
+    kernel = "relu"
     fresh_gradients = True
 
     def run(self, k: Kernels, x: Array) -> Array:
@@ -112,6 +115,7 @@ class Rectify(Op):
         return k.where(negative, k.mul(gy, slope), gy), gslope
 
 
+@computing("keep")
 def prelu(x: Any, W: Any) -> Variable:
     """``W * x`` where ``x`` is negative, else ``x``, for ``x`` (N, *W.shape, ...)."""
     x = _floats("prelu", x)
@@ -123,6 +127,7 @@ def selu(x: Any, alpha: float = 1.6732632423543772, scale: float = 1.05070098735
     return elu(x, alpha) * float(scale)
 
 
+@computing("keep")
 def swish(x: Any, beta: Any) -> Variable:
     """``x * sigmoid(beta * x)`` for ``x`` (N, *beta.shape, ...). See ``silu`` for a beta of 1."""
     x = _floats("swish", x)
@@ -130,6 +135,7 @@ def swish(x: Any, beta: Any) -> Variable:
     return cast(wide * sigmoid(wide * beta), x.dtype)
 
 
+@computing("keep")
 def mish(x: Any) -> Variable:
     """``x * tanh(softplus(x))``"""
     x = _floats("mish", x)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
 from kusari.dtypes import is_float
@@ -35,6 +36,8 @@ Nested = Sequence[Sequence[Any]]
 
 class RNN(Op):
     """One layer in one direction. Its inputs are ``x``, the state and the kernel's four weights."""
+
+    kernel = "rnn"
 
     def __init__(self, cell: str, batch_sizes: Shape) -> None:
         self.cell, self.batch_sizes = cell, batch_sizes
@@ -104,6 +107,7 @@ class Stack:
                     expected = f"floating-point ws[{i}][{j}] {wanted} and bs[{i}][{j}] ({units},)"
                     raise invalid_type(name, expected, w, b)
 
+    @computing("narrow")
     def run(
         self, states: Sequence[Any], x: Variable, batch_sizes: Shape
     ) -> tuple[list[Variable], Variable]:

@@ -10,6 +10,7 @@ import numpy
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.dtypes import INT32, accumulator_dtype, is_float, promote_floats
 from kusari.errors import invalid_type
@@ -103,6 +104,7 @@ class Mean(Reduction):
         return k.broadcast_to(k.reshape(share, self.kept_shape), self.shape)
 
 
+@computing("wide")
 def average(x: Any, axis: AxisLike = None, weights: Any = None, keepdims: bool = False) -> Variable:
     """The mean over ``axis``, or ``sum(x * weights) / sum(weights)``.
 
@@ -159,6 +161,7 @@ def logsumexp(x: Any, axis: AxisLike = None) -> Variable:
     return LogSumExp(axis)(x)
 
 
+@computing("wide")
 def batch_l2_norm_squared(x: Any) -> Variable:
     """For ``x`` (N, ...), the sum of squares of each of the N examples."""
     if x.ndim < 2 or not is_float(x.dtype):

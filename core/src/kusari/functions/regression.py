@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
@@ -48,29 +49,34 @@ def mean_squared_error(x0: Any, x1: Any) -> Variable:
     return MeanSquaredError()(x0, x1)
 
 
+@computing("wide")
 def mean_absolute_error(x0: Any, x1: Any) -> Variable:
     """The mean of ``abs(x0 - x1)`` over all elements, as a scalar."""
     expect_alike("mean_absolute_error", x0, x1)
     return reduced(absolute(widened(x0) - widened(x1)), "mean", x0.dtype)
 
 
+@computing("wide")
 def absolute_error(x0: Any, x1: Any) -> Variable:
     """``abs(x0 - x1)`` for each element."""
     expect_alike("absolute_error", x0, x1)
     return absolute(as_variable(x0) - x1)
 
 
+@computing("wide")
 def squared_error(x0: Any, x1: Any) -> Variable:
     """``(x0 - x1) ** 2`` for each element."""
     expect_alike("squared_error", x0, x1)
     return (as_variable(x0) - x1) ** 2
 
 
+@computing("wide")
 def squared_difference(x1: Any, x2: Any) -> Variable:
     """``(x1 - x2) ** 2`` for each element: :func:`squared_error` with other argument names."""
     return squared_error(x1, x2)
 
 
+@computing("wide")
 def huber_loss(x: Any, t: Any, delta: float, reduce: str = "sum_along_second_axis") -> Variable:
     """With ``a = abs(x - t)``: ``a ** 2 / 2`` up to ``delta``, then ``delta * (a - delta / 2)``.
 

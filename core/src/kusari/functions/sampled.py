@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy
 
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.errors import invalid_type
 from kusari.functions import reduction
@@ -53,6 +54,7 @@ def _counted(losses: Variable, t: Any) -> Variable:
     return where(kernels_for(t).equal(as_array(t), -1), 0.0, losses)
 
 
+@computing("wide")
 def negative_sampling(
     x: Any,
     t: Any,
@@ -90,6 +92,7 @@ def negative_sampling(
     return (loss, samples) if return_samples else loss
 
 
+@computing("wide")
 def black_out(x: Any, t: Any, W: Any, samples: Any, reduce: str = "mean") -> Variable:
     """``-log(p[t]) - sum(log(1 - p[s]))`` over the negative samples ``s`` (arXiv:1511.06909).
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.device import Device, HostArray
 from kusari.devices.dispatch import kernels_of
@@ -26,6 +27,7 @@ __all__ = ["pad_sequence", "permutate", "transpose_sequence"]
 class Permutate(Op):
     """Both ways are gathers, which is much faster than the scatter behind ``get_item``."""
 
+    kernel = "get_item"
     fresh_gradients = True
 
     def __init__(self, order: Array, inverse: Array, axis: int) -> None:
@@ -79,6 +81,7 @@ def starts_of(sizes: Sequence[int] | HostArray) -> HostArray:
     return counts.cumsum() - counts
 
 
+@computing("keep")
 def joined(operation: str, xs: Sequence[Any], falling: bool) -> tuple[Variable, Shape]:
     """The rows of all ``xs`` as one Variable, and how many each has; ``falling`` forbids a rise."""
     if len(xs) == 0:
@@ -124,6 +127,7 @@ def reversal(batch_sizes: Shape, device: Device) -> Permutation:
     return Permutation(starts_of(batch_sizes)[lengths[rank] - 1 - step] + rank, device)
 
 
+@computing("keep")
 def transpose_sequence(xs: Iterable[Any]) -> tuple[Variable, ...]:
     """Turn sequences into one batch for each step, or back: ``ys[t][i] = xs[i][t]``.
 
@@ -137,6 +141,7 @@ def transpose_sequence(xs: Iterable[Any]) -> tuple[Variable, ...]:
     return split_sizes(packing.rows.apply(rows), packing.batch_sizes, 0)
 
 
+@computing("keep")
 def pad_sequence(xs: Iterable[Any], length: int | None = None, padding: float = 0) -> Variable:
     """Stack N sequences (L_i, ...) into (N, length, ...), with ``padding`` after each one's end.
 

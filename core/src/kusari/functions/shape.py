@@ -19,6 +19,8 @@ __all__ = ["broadcast", "broadcast_to", "reshape", "transpose"]
 
 
 class Reshape(Op):
+    kernel = "reshape"
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -42,6 +44,8 @@ def reshape(x: Any, shape: Any) -> Variable:
 
 
 class Transpose(Op):
+    kernel = "transpose"
+
     def __init__(self, axes: Axes | None = None) -> None:
         self.axes = axes
 
@@ -63,6 +67,8 @@ def transpose(x: Any, axes: Any = None) -> Variable:
 
 
 class BroadcastTo(Op):
+    kernel = "broadcast_to"
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
 
@@ -93,6 +99,7 @@ def broadcast(*args: Any) -> Any:
 
 
 class Cast(Op):
+    kernel = "astype"
     fresh_gradients = True
 
     def __init__(self, dtype: Any) -> None:
@@ -121,6 +128,8 @@ def widened(x: Any) -> Variable:
 
 
 class Duplicate(Op):
+    kernel = "copy"
+
     def run(self, k: Kernels, x: Array) -> Array:
         return k.copy(x)
 
@@ -130,4 +139,4 @@ class Duplicate(Op):
 
 graph_kernel("astype")(lambda x, dtype: Cast(dtype)(x))
 graph_kernel("copy")(lambda x: Duplicate()(x))
-late.reshape, late.transpose = reshape, transpose
+late.reshape, late.transpose, late.cast = reshape, transpose, cast

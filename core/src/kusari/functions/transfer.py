@@ -18,6 +18,8 @@ __all__ = ["cast", "copy", "identity"]
 
 
 class Identity(Op):
+    kernel = "copy"
+
     def run(self, k: Kernels, *xs: Array) -> tuple[Array, ...]:
         return xs
 
@@ -41,6 +43,8 @@ def cast(x: Any, typ: Any) -> Variable:
 
 
 class Copy(Op):
+    kernel = "copy"
+
     def __init__(self, destination: Device) -> None:
         self.destination = destination
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy
 
 from kusari.autograd.graph_kernels import graph_kernels_of
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.dtypes import INT64, accumulator_dtype, is_float
 from kusari.errors import invalid_type
@@ -48,6 +49,7 @@ def _interpolate(x: Variable, rows: Variable, columns: Variable) -> Variable:
     return sum(others, first)
 
 
+@computing("wide")
 def spatial_transformer_grid(theta: Any, output_shape: Any) -> Variable:
     """The positions at which :func:`spatial_transformer_sampler` reads to warp an image affinely.
 
@@ -64,6 +66,7 @@ def spatial_transformer_grid(theta: Any, output_shape: Any) -> Variable:
     return reshape(cast(grid, theta.dtype), (theta.shape[0], 2, height, width))
 
 
+@computing("wide")
 def spatial_transformer_sampler(x: Any, grid: Any) -> Variable:
     """Read an image at the positions in ``grid``, by bilinear interpolation.
 
@@ -86,6 +89,7 @@ def spatial_transformer_sampler(x: Any, grid: Any) -> Variable:
     return channels_first(k, cast(samples, x.dtype))
 
 
+@computing("wide")
 def deformable_convolution_2d_sampler(
     x: Any, offset: Any, W: Any, b: Any = None, stride: Any = 1, pad: Any = 0
 ) -> Variable:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
@@ -103,6 +104,7 @@ def _move_toward(average: Array, value: Variable, decay: float, factor: float) -
     store(value.device, average, k.add(k.mul(old, decay), k.mul(value.array, (1 - decay) * factor)))
 
 
+@computing("wide")
 def decorrelated_batch_normalization(
     x: Any,
     *,
@@ -145,6 +147,7 @@ def decorrelated_batch_normalization(
     return _like(x, matmul(projection, centred))
 
 
+@computing("wide")
 def fixed_decorrelated_batch_normalization(
     x: Any, mean: Any, projection: Any, groups: int = 16
 ) -> Variable:

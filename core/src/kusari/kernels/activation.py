@@ -11,7 +11,7 @@ _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
 
 
-@fused()
+@fused(autocast="keep")
 def relu(k: Kernels, x: Array) -> Array:
     """``max(x, 0)``; NaN stays NaN."""
     return k.maximum(x, 0)
@@ -23,7 +23,7 @@ def relu_grad(k: Kernels, y: Array, gy: Array) -> Array:
     return k.where(k.greater(y, 0), gy, 0)
 
 
-@fused()
+@fused(autocast="keep")
 def leaky_relu(k: Kernels, x: Array, slope: float) -> Array:
     """``x`` where it is positive, else ``slope * x``."""
     return k.where(k.greater(x, 0), x, k.mul(x, slope))
@@ -35,7 +35,7 @@ def leaky_relu_grad(k: Kernels, x: Array, gy: Array, slope: float) -> Array:
     return k.where(k.greater(x, 0), gy, k.mul(gy, slope))
 
 
-@fused()
+@fused(autocast="keep")
 def elu(k: Kernels, x: Array, alpha: float) -> Array:
     """``x`` where it is not negative, else ``alpha * (exp(x) - 1)``."""
     return k.where(k.less(x, 0), k.mul(k.expm1(k.minimum(x, 0)), alpha), x)
@@ -53,7 +53,7 @@ def tanh_grad(k: Kernels, y: Array, gy: Array) -> Array:
     return k.mul(gy, k.sub(1, k.mul(y, y)))
 
 
-@fused()
+@fused(autocast="keep")
 def sigmoid(k: Kernels, x: Array) -> Array:
     """``1 / (1 + exp(-x))``, without overflow and accurate in both tails."""
     wide = widen(k, x)
@@ -82,7 +82,7 @@ def softplus_grad(k: Kernels, x: Array, gy: Array, beta: float) -> Array:
     return k.mul(gy, k.sigmoid(k.mul(x, beta)))
 
 
-@fused()
+@fused(autocast="keep")
 def silu(k: Kernels, x: Array) -> Array:
     """``x * sigmoid(x)``"""
     return k.mul(x, k.sigmoid(x))
@@ -102,7 +102,7 @@ def _gelu_odd_part(k: Kernels, x: Array, approximate: bool) -> Array:
     return k.erf(k.mul(x, math.sqrt(0.5)))
 
 
-@fused()
+@fused(autocast="keep")
 def gelu(k: Kernels, x: Array, approximate: bool) -> Array:
     """``x`` times the standard normal CDF of ``x``, or times its tanh approximation."""
     wide = widen(k, x)

@@ -20,12 +20,12 @@ def arange(stop: int) -> Array:
     """The int64 values 0 to ``stop - 1``."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def copy(x: Array) -> Array:
     """A C-contiguous copy."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def astype(x: Array, dtype: numpy.dtype[Any]) -> Array:
     """A copy in another dtype."""
 
@@ -41,37 +41,37 @@ def accumulate(k: Kernels, target: Array, source: Array) -> None:
     k.assign(target, k.add(target, source))
 
 
-@primitive(view=True)
+@primitive(view=True, autocast="keep")
 def reshape(x: Array, shape: Shape) -> Array:
     """The same elements, in C order, in a ``shape`` that has no negative entry."""
 
 
-@primitive(view=True)
+@primitive(view=True, autocast="keep")
 def transpose(x: Array, axes: Axes) -> Array:
     """Permute the axes; ``axes`` names each one once, without negative numbers."""
 
 
-@primitive(view=True)
+@primitive(view=True, autocast="keep")
 def broadcast_to(x: Array, shape: Shape) -> Array:
     """Repeat ``x`` along new leading axes and axes of length 1."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def concat(xs: Sequence[Array], axis: int) -> Array:
     """Join one or more arrays along an existing axis."""
 
 
-@primitive(view=True)
+@primitive(view=True, autocast="keep")
 def get_item(x: Array, index: tuple[Any, ...]) -> Array:
     """``x[index]`` by NumPy's rules. Index arrays are on the device of ``x`` and in range."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def scatter(values: Array, index: tuple[Any, ...], shape: Shape) -> Array:
     """Zeros of ``shape`` with ``values`` added at ``index``; repeated positions add up."""
 
 
-@fused(view=True)
+@fused(view=True, autocast="keep")
 def split(k: Kernels, x: Array, sizes: Shape, axis: int) -> tuple[Array, ...]:
     """Cut ``x`` along ``axis`` into pieces whose ``sizes`` add up to its length."""
     leading, start, pieces = (slice(None),) * axis, 0, []

@@ -2,7 +2,8 @@
 
 ``query`` is (B, H, L, D), ``key`` (B, H, S, D) and ``value`` (B, H, S, E). ``bias`` is ``None``, or
 has four axes that broadcast to (B, H, L, S) and is added to the scores. With ``causal``, query
-``i`` sees keys 0 to ``i``. A query that sees no key gives zeros.
+``i`` sees keys 0 to ``i``. A query that sees no key gives zeros. A key whose bias is
+minus infinity is hidden too, and a hidden key or value may hold anything, even NaN.
 """
 
 import math
@@ -20,7 +21,7 @@ def attention_weights(
     """The softmax over the last axis of ``scale * scores + bias``, masked if ``causal``."""
     scores = k.mul(scores, scale)
     if bias is not None:
-        scores = k.add(scores, bias)
+        scores = k.where(k.equal(bias, -math.inf), -math.inf, k.add(scores, bias))
     if causal:
         queries, keys = scores.shape[2:]
         future = k.less(k.reshape(k.arange(queries), (queries, 1)), k.arange(keys))
@@ -38,7 +39,7 @@ def _weights(
     return k.attention_weights(scores, None if bias is None else widen(k, bias), causal, scale)
 
 
-@fused(makes_cache=True)
+@fused(makes_cache=True, autocast="narrow")
 def attention(
     k: Kernels,
     query: Array,
@@ -50,7 +51,13 @@ def attention(
 ) -> tuple[Array, Cache]:
     """The values, averaged with ``attention_weights`` of ``query @ key.T``: (B, H, L, E)."""
     weights = _weights(k, query, key, bias, causal, scale)
-    return cast(k, k.matmul(weights, widen(k, value)), value.dtype), weights
+    wide = widen(k, value)
+    if bias is None and not causal:
+        return cast(k, k.matmul(weights, wide), value.dtype), weights
+    finite = k.isfinite(wide)
+    spoilt = k.greater(k.matmul(weights, k.sub(1, k.astype(finite, wide.dtype))), 0)
+    y = k.where(spoilt, math.nan, k.matmul(weights, k.where(finite, wide, 0)))
+    return cast(k, y, value.dtype), weights
 
 
 @fused()
@@ -70,6 +77,9 @@ def attention_grad(
     """The gradients of ``query``, ``key``, ``value`` and, if needed, ``bias``."""
     weights = _weights(k, query, key, bias, causal, scale) if cache is None else cache
     dtype, g = gy.dtype, widen(k, gy)
+    if bias is not None or causal:  # or a weight of 0 would pass a hidden NaN on
+        key, value = (k.where(k.isfinite(x), x, 0) for x in (key, value))
+        g = k.where(k.isfinite(y), g, math.nan)
     gscores = k.softmax_grad(weights, k.matmul(g, swap_last(k, widen(k, value))), 3)
     gproducts = k.mul(gscores, scale)
     return (
@@ -78,3 +88,54 @@ def attention_grad(
         cast(k, k.matmul(swap_last(k, weights), g), dtype),
         cast(k, k.sum_to(gscores, bias.shape), dtype) if bias is not None and bias_needed else None,
     )
+
+
+def _repeat_heads(k: Kernels, x: Array, heads: int) -> Array:
+    """Keys or values (B, G, S, D) with each head repeated, for so many ``heads`` of queries."""
+    batch, groups, *rest = x.shape
+    spread = k.broadcast_to(
+        k.reshape(x, (batch, groups, 1, *rest)), (batch, groups, heads // groups, *rest)
+    )
+    return k.reshape(spread, (batch, heads, *rest))
+
+
+@fused(makes_cache=True, autocast="narrow")
+def grouped_attention(
+    k: Kernels,
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    causal: bool,
+    scale: float,
+) -> tuple[Array, Cache]:
+    """``attention`` with G heads of keys and values, each for H / G neighbouring query heads."""
+    key, value = (_repeat_heads(k, x, query.shape[1]) for x in (key, value))
+    return k.attention(query, key, value, bias, causal, scale)
+
+
+@fused()
+def grouped_attention_grad(
+    k: Kernels,
+    query: Array,
+    key: Array,
+    value: Array,
+    bias: Array | None,
+    y: Array,
+    gy: Array,
+    causal: bool,
+    scale: float,
+    bias_needed: bool,
+    cache: Cache,
+) -> tuple[Array, Array, Array, Array | None]:
+    """``attention_grad`` for ``grouped_attention``."""
+    (batch, heads), groups = query.shape[:2], key.shape[1]
+    repeated = (_repeat_heads(k, x, heads) for x in (key, value))
+    rest = bias, y, gy, causal, scale, bias_needed, cache
+    gquery, gkey, gvalue, gbias = k.attention_grad(query, *repeated, *rest)
+
+    def total(g: Array, like: Array) -> Array:
+        parts = k.reshape(g, (batch, groups, heads // groups, *g.shape[2:]))
+        return k.reshape(k.sum(parts, (2,)), like.shape)
+
+    return gquery, total(gkey, key), total(gvalue, value), gbias

@@ -14,12 +14,12 @@ from kusari.kernels.window import Window
 from kusari.types import Array, Shape
 
 
-@primitive()
+@primitive(autocast="keep")
 def im2col(x: Array, window: Window, fill: float) -> Array:
     """Every patch of ``x``, padded with ``fill``, in the shape (N, *output, *ksize, C)."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def col2im(col: Array, shape: Shape, window: Window) -> Array:
     """The transpose of ``im2col``: add each patch into its place in an image of ``shape``."""
 
@@ -44,7 +44,7 @@ def _output_matrices(k: Kernels, y: Array, groups: int) -> Array:
     return k.transpose(rows, (1, 0, 2))
 
 
-@fused()
+@fused(autocast="narrow")
 def convolution(
     k: Kernels, x: Array, W: Array, b: Array | None, window: Window, groups: int
 ) -> Array:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 Kernel = Callable[..., Any]
+Precision = Literal["narrow", "keep", "wide"]
 _F = TypeVar("_F", bound=Kernel)
 
 
@@ -26,6 +27,8 @@ class Declaration:
         ordered: Whether a call matters beyond its results, because it draws or may raise.
         makes_cache: Whether the last result is a cache for the kernel's gradient.
         passes_cache: Whether the composition only hands its cache, of any table, to another kernel.
+        autocast: What its operation computes in under ``autocast``: 'narrow' is 16 bits, 'keep'
+            the dtype of its inputs if they agree, and 'wide' at least float32.
     """
 
     name: str
@@ -38,6 +41,7 @@ class Declaration:
     makes_cache: bool = False
     passes_cache: bool = False
     ordered: bool = False
+    autocast: Precision = "wide"
 
     @property
     def takes_cache(self) -> bool:

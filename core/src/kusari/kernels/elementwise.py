@@ -4,22 +4,22 @@ from kusari.kernels.declaration import primitive
 from kusari.types import Array, Operand
 
 
-@primitive()
+@primitive(autocast="keep")
 def add(a: Operand, b: Operand) -> Array:
     """``a + b``"""
 
 
-@primitive()
+@primitive(autocast="keep")
 def sub(a: Operand, b: Operand) -> Array:
     """``a - b``"""
 
 
-@primitive()
+@primitive(autocast="keep")
 def mul(a: Operand, b: Operand) -> Array:
     """``a * b``"""
 
 
-@primitive()
+@primitive(autocast="keep")
 def div(a: Operand, b: Operand) -> Array:
     """``a / b`` for floating-point operands."""
 
@@ -29,12 +29,12 @@ def pow(a: Operand, b: Operand) -> Array:
     """``a ** b``"""
 
 
-@primitive()
+@primitive(autocast="keep")
 def maximum(a: Operand, b: Operand) -> Array:
     """The larger operand, or NaN if either is NaN."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def minimum(a: Operand, b: Operand) -> Array:
     """The smaller operand, or NaN if either is NaN."""
 
@@ -74,17 +74,17 @@ def greater_equal(a: Operand, b: Operand) -> Array:
     """``a >= b`` as booleans."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def where(condition: Array, a: Operand, b: Operand) -> Array:
     """``a`` where the boolean ``condition`` holds, else ``b``. One of the two is an array."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def neg(x: Array) -> Array:
     """``-x``"""
 
 
-@primitive()
+@primitive(autocast="keep")
 def abs(x: Array) -> Array:
     """The absolute value."""
 
@@ -124,7 +124,7 @@ def cos(x: Array) -> Array:
     """The cosine."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def tanh(x: Array) -> Array:
     """The hyperbolic tangent."""
 

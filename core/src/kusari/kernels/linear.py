@@ -6,12 +6,12 @@ from kusari.kernels.table import Kernels
 from kusari.types import Array
 
 
-@primitive()
+@primitive(autocast="narrow")
 def matmul(a: Array, b: Array) -> Array:
     """``a @ b`` for operands of two or more axes; the leading axes broadcast."""
 
 
-@fused()
+@fused(autocast="narrow")
 def linear(k: Kernels, x: Array, W: Array, b: Array | None) -> Array:
     """``x @ W.T + b`` for ``x`` (N, I), ``W`` (O, I) and ``b`` (O,)."""
     y = k.matmul(x, swap_last(k, W))

@@ -20,7 +20,7 @@ def _zero_ignored(k: Kernels, values: Array, labels: Array, ignore: int | None) 
     return k.where(k.reshape(k.equal(labels, ignore), shape), 0, values)
 
 
-@fused()
+@fused(autocast="keep")
 def embedding(k: Kernels, W: Array, ids: Array, ignore: int | None) -> Array:
     """The rows ``ids`` (N,) of ``W`` (V, D)."""
     return _zero_ignored(k, k.get_item(W, (_usable(k, ids, ignore),)), ids, ignore)

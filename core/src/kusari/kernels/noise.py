@@ -10,7 +10,7 @@ def random_uniform(shape: Shape) -> Array:
     """Independent float32 values, uniform in [0, 1)."""
 
 
-@fused(ordered=True)
+@fused(ordered=True, autocast="keep")
 def dropout(k: Kernels, x: Array, ratio: float) -> tuple[Array, Array]:
     """``apply_mask`` with a new mask that is false with probability ``ratio``; and that mask."""
     keep = k.greater_equal(k.random_uniform(x.shape), ratio)

@@ -31,7 +31,7 @@ def _fold(k: Kernels, patches: Array, shape: Shape, window: Window) -> Array:
     return k.col2im(k.reshape(patches, col_shape), shape, window)
 
 
-@fused(makes_cache=True)
+@fused(makes_cache=True, autocast="keep")
 def max_pool(k: Kernels, x: Array, window: Window) -> tuple[Array, Cache]:
     """The maximum of each patch; padding counts as minus infinity."""
     return _as_image(k, k.max(_patches(k, x, window, -math.inf), (1,)), x.shape, window), None
@@ -52,7 +52,7 @@ def max_pool_grad(k: Kernels, x: Array, gy: Array, window: Window, cache: Cache)
     return _fold(k, k.where(chosen, _as_pixels(k, gy), 0), x.shape, window)
 
 
-@fused()
+@fused(autocast="keep")
 def average_pool(k: Kernels, x: Array, window: Window) -> Array:
     """The mean of each patch; padding counts as zeros."""
     return _as_image(k, k.mean(_patches(k, x, window, 0), (1,)), x.shape, window)

@@ -82,7 +82,7 @@ def _unroll(
     return outputs, _stack_rows(k, [state, *reversed(finished)]), tape
 
 
-@fused(makes_cache=True)
+@fused(makes_cache=True, autocast="narrow")
 def rnn(
     k: Kernels, x: Array, state: State, weights: State, batch_sizes: Shape, cell: str
 ) -> tuple[Array, State, Cache]:

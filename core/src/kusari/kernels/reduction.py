@@ -13,12 +13,12 @@ def sum(x: Array, axes: Axes) -> Array:
     """The sum, in the dtype of ``x``."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def max(x: Array, axes: Axes) -> Array:
     """The maximum. No reduced axis is empty."""
 
 
-@primitive()
+@primitive(autocast="keep")
 def min(x: Array, axes: Axes) -> Array:
     """The minimum. No reduced axis is empty."""
 

@@ -10,6 +10,7 @@ import numpy
 
 from kusari import functions
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
@@ -129,6 +130,7 @@ class SpectralNormalization(WeightHook):
             store(matrix.device, held, u)
         return u, v
 
+    @computing("wide")
     def normalize_weight(self, link: Link) -> Variable:
         if not hasattr(link, self.vector_name):
             self._add_state(link)

@@ -13,6 +13,7 @@ from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.configuration import config, get_dtype
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import DType
 from kusari.initializer import generate_array
 from kusari.link import Link
 from kusari.links.initial import initializer_in
@@ -29,6 +30,8 @@ class RunningStatistics(Link):
     Attributes:
         N: The number of batches seen in fine-tuning.
     """
+
+    _keeps_statistics = True
 
     def __init__(self, decay: float, eps: float) -> None:
         super().__init__()
@@ -108,6 +111,11 @@ class BatchNormalization(RunningStatistics):
                 self.beta = Parameter(initializer_in(dtype, initial_beta, 0))
         if size is not None:
             self._initialize_params(size)
+
+    def _adopt_dtype(self, dtype: DType) -> None:
+        mean, var = self._initial_statistics
+        self._dtype = dtype
+        self._initial_statistics = initializer_in(dtype, mean, 0), initializer_in(dtype, var, 1)
 
     def _initialize_params(self, shape: Any) -> None:
         lengths = as_ints(type(self).__name__, "size", shape)

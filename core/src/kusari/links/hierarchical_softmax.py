@@ -10,6 +10,7 @@ import numpy
 
 from kusari import functions
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
 from kusari.device_resident import DeviceResidentsVisitor
 from kusari.functions._checks import checked_labels
@@ -94,6 +95,7 @@ class BinaryHierarchicalSoftmax(Link):
         self._into_leaf = visitor.visit_array(self._into_leaf)
         self._into_node = visitor.visit_array(self._into_node)
 
+    @computing("wide")
     def forward(self, x: Any, t: Any) -> Variable:
         """The sum of ``-log`` of the probabilities of the words ``t`` (N,), for ``x`` (N, in_size).
 

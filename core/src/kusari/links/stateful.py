@@ -9,6 +9,8 @@ from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.chain import Chain
 from kusari.device_resident import DeviceResidentsVisitor
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import DType
+from kusari.functions.shape import cast
 from kusari.link import Link
 from kusari.serializer import AbstractSerializer, Deserializer
 
@@ -38,6 +40,11 @@ class HoldsState(Chain):
                 if not self.device.is_array_supported(value.array):
                     value = functions.copy(value, self.device)
             setattr(self, name, value)
+
+    def _adopt_dtype(self, dtype: DType) -> None:
+        for name in self.state_names:
+            if (held := getattr(self, name)) is not None:
+                setattr(self, name, cast(held, dtype))
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kusari.extend import Array, KernelTable, Operand
+from kusari.extend import Array, KernelTable, Operand, is_bfloat16, is_half
+from kusari_native.precision import narrow, ordinary, widen, widen_operand
 
 _RENAMED = {
     "sub": "subtract",
@@ -18,10 +19,8 @@ _UNARY = (
     "neg abs sign floor isfinite exp expm1 log log1p log2 log10 sqrt "
     "sin cos tan arcsin arccos arctan sinh cosh tanh arctanh"
 )
-_BINARY = (
-    "add sub mul div pow maximum minimum floor_divide fmod arctan2 "
-    "equal not_equal less less_equal greater greater_equal"
-)
+_BINARY = "add sub mul div pow maximum minimum floor_divide fmod arctan2"
+_COMPARISONS = "equal not_equal less less_equal greater greater_equal"
 
 
 def register(table: KernelTable, xp: Any) -> None:
@@ -29,18 +28,43 @@ def register(table: KernelTable, xp: Any) -> None:
     asarray = xp.asarray
 
     def unary(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-        return lambda x: asarray(function(x))
+        def kernel(x: Array) -> Array:
+            if x.dtype.itemsize != 2:
+                return asarray(function(x))
+            y = asarray(function(ordinary(x)))
+            return narrow(y, x.dtype) if y.dtype.kind == "f" else y
+
+        return kernel
 
     def binary(function: Callable[[Operand, Operand], Array]) -> Callable[..., Array]:
-        return lambda a, b: asarray(function(a, b))
+        def kernel(a: Operand, b: Operand) -> Array:
+            dtype = a.dtype if hasattr(a, "dtype") else b.dtype
+            if dtype.itemsize != 2 or not is_half(dtype):
+                return asarray(function(a, b))
+            # A number that the dtype cannot hold may still give a result that it can.
+            return narrow(asarray(function(widen_operand(a), widen_operand(b))), dtype)
 
-    for names, adapt in ((_UNARY, unary), (_BINARY, binary)):
+        return kernel
+
+    def comparison(function: Callable[[Operand, Operand], Array]) -> Callable[..., Array]:
+        def kernel(a: Operand, b: Operand) -> Array:
+            dtype = a.dtype if hasattr(a, "dtype") else b.dtype
+            if is_bfloat16(dtype):  # a number takes the array's dtype
+                a, b = (widen(x) if hasattr(x, "dtype") else float(dtype.type(x)) for x in (a, b))
+            return asarray(function(a, b))
+
+        return kernel
+
+    for names, adapt in ((_UNARY, unary), (_BINARY, binary), (_COMPARISONS, comparison)):
         for name in names.split():
             table[name] = adapt(getattr(xp, _RENAMED.get(name, name)))
 
     @table.kernel
     def where(condition: Array, a: Operand, b: Operand) -> Array:
-        return asarray(xp.where(condition, a, b))
+        dtype = a.dtype if hasattr(a, "dtype") else b.dtype
+        if not is_bfloat16(dtype):
+            return asarray(xp.where(condition, a, b))
+        return narrow(asarray(xp.where(condition, widen_operand(a), widen_operand(b))), dtype)
 
     @table.kernel
     def accumulate(target: Array, source: Array) -> None:
@@ -48,4 +72,5 @@ def register(table: KernelTable, xp: Any) -> None:
 
     @table.kernel
     def tanh_grad(y: Array, gy: Array) -> Array:
-        return asarray(gy * (1 - y * y))
+        wide = widen(y)
+        return narrow(asarray(widen(gy) * (1 - wide * wide)), y.dtype)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
 
-from kusari.extend import Array, Axes, IndexOutOfRange, KernelTable, Shape
-from kusari_native.precision import narrow, widen
+from kusari.extend import Array, Axes, IndexOutOfRange, KernelTable, Shape, is_float
+from kusari_native.precision import narrow, ordinary, widen
 
 _BASIC_INDEX = (int, slice, type(None), type(Ellipsis))
+_LONGEST_RUN = 2048
 
 
 def register(table: KernelTable, xp: Any) -> None:
@@ -64,15 +66,40 @@ def _register_indexing(table: KernelTable, xp: Any) -> None:
 
 
 def _register_reductions(table: KernelTable, xp: Any) -> None:
-    table["max"] = lambda x, axes: xp.asarray(x.max(axis=axes, keepdims=True))
-    table["min"] = lambda x, axes: xp.asarray(x.min(axis=axes, keepdims=True))
-    table["argmax"] = lambda x, axis: x.argmax(axis=axis, keepdims=True)
-    table["argmin"] = lambda x, axis: x.argmin(axis=axis, keepdims=True)
-    table["cumsum"] = lambda x, axis: narrow(xp.cumsum(widen(x), axis=axis), x.dtype)
+    def extreme(name: str) -> Callable[[Array, Axes], Array]:
+        return lambda x, axes: narrow(
+            xp.asarray(getattr(ordinary(x), name)(axis=axes, keepdims=True)), x.dtype
+        )
+
+    table["max"], table["min"] = extreme("max"), extreme("min")
+    table["argmax"] = lambda x, axis: ordinary(x).argmax(axis=axis, keepdims=True)
+    table["argmin"] = lambda x, axis: ordinary(x).argmin(axis=axis, keepdims=True)
     table["cumprod"] = lambda x, axis: narrow(xp.cumprod(widen(x), axis=axis), x.dtype)
-    table["argsort"] = lambda x, axis: xp.argsort(x, axis=axis, kind="stable")
+    table["argsort"] = lambda x, axis: xp.argsort(ordinary(x), axis=axis, kind="stable")
+
+    @table.kernel
+    def cumsum(x: Array, axis: int) -> Array:
+        long = is_float(x.dtype) and x.shape[axis] > _LONGEST_RUN
+        wide = x.astype(numpy.float64, copy=False) if long else widen(x)
+        return narrow(xp.cumsum(wide, axis=axis), x.dtype)
 
     @table.kernel
     def sum(x: Array, axes: Axes) -> Array:
-        dtype = numpy.float32 if x.dtype == numpy.float16 else x.dtype
-        return narrow(xp.asarray(x.sum(axis=axes, dtype=dtype, keepdims=True)), x.dtype)
+        wide = widen(x)
+        if wide.dtype == numpy.float32 and _adds_one_by_one(wide, axes):
+            return wide.sum(axis=axes, dtype=numpy.float64, keepdims=True).astype(x.dtype)
+        return narrow(xp.asarray(wide.sum(axis=axes, dtype=wide.dtype, keepdims=True)), x.dtype)
+
+
+def _adds_one_by_one(x: Array, axes: Axes) -> bool:
+    """Whether NumPy would add so many terms in turn that a float32 total loses digits.
+
+    It adds pairwise only along the axes that are innermost in memory, and there in stretches.
+    """
+    if x.size <= _LONGEST_RUN:
+        return False
+    terms, step = math.prod(x.shape[axis] for axis in axes), x.dtype.itemsize
+    for stride, length in sorted((x.strides[axis], x.shape[axis]) for axis in axes):
+        if stride == step:
+            step *= length
+    return terms > _LONGEST_RUN * min(step // x.dtype.itemsize, numpy.getbufsize())

@@ -9,13 +9,14 @@ from typing import Any, TypeVar
 
 import numpy
 
+from kusari.dtypes import dtype_of
 from kusari.kernels import DECLARATIONS, Kernels
 from kusari.kernels.declaration import Kernel
 from kusari.types import Array
 
 
 class Wide(numpy.ndarray[Any, Any]):
-    """``array.view(Wide)`` marks an argument that is float32 when float16 is under test."""
+    """``array.view(Wide)`` marks an argument that is float32 when a 16-bit dtype is under test."""
 
 
 #: Stands for the dtype under test in a sample's arguments.
@@ -40,14 +41,15 @@ class Sample:
 
 
 class Draw:
-    """Seeded values for samples. float16 holds them exactly, so every dtype sees the same ones."""
+    """Seeded values for samples. Each 16-bit dtype holds them exactly, so all see the same ones."""
 
     def __init__(self) -> None:
         self.rng = numpy.random.default_rng(0)
 
     def __call__(self, *shape: int, low: float = -2, high: float = 2) -> Array:
         """Uniform float64 values."""
-        return numpy.asarray(self.rng.uniform(low, high, shape)).astype("e").astype("d")
+        values = numpy.asarray(self.rng.uniform(low, high, shape))
+        return values.astype(dtype_of("bfloat16")).astype("e").astype("d")
 
     def integers(self, *shape: int, low: int = 0, high: int, dtype: Any = numpy.int32) -> Array:
         """Uniform integers from ``low`` to ``high - 1``."""

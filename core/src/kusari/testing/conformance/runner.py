@@ -13,7 +13,7 @@ import numpy
 from kusari.devices.device import Device
 from kusari.devices.dispatch import Candidate, DeviceKernels, kernels_of
 from kusari.devices.registry import array_kernels, host_device, is_array
-from kusari.dtypes import accumulator_dtype, dtype_kind, is_float
+from kusari.dtypes import FLOAT16, accumulator_dtype, dtype_kind, dtype_of, is_bfloat16, is_float
 from kusari.errors import IndexOutOfRange, describe
 from kusari.kernels import DECLARATIONS, Declaration, Declined
 from kusari.testing.conformance import samples  # noqa: F401 (registers them)
@@ -21,9 +21,9 @@ from kusari.testing.conformance.layouts import LAYOUTS, Placed, place
 from kusari.testing.conformance.registry import DTYPE, SAMPLES, Draw, Sample, Wide, reference
 from kusari.types import Array
 
-DTYPES = tuple(map(numpy.dtype, ("float16", "float32", "float64")))
+DTYPES = tuple(map(dtype_of, ("bfloat16", "float16", "float32", "float64")))
 #: The error allowed, relative to the largest expected magnitude or to 1, by the dtype under test.
-TOLERANCE = dict(zip(DTYPES, (4e-3, 2e-5, 1e-11), strict=True))
+TOLERANCE = dict(zip(DTYPES, (3.2e-2, 4e-3, 2e-5, 1e-11), strict=True))
 
 
 @dataclass
@@ -88,6 +88,13 @@ class _Expectation:
 
 
 def _expect(declaration: Declaration, sample: Sample, dtype: numpy.dtype[Any]) -> _Expectation:
+    if is_bfloat16(dtype):  # only the shapes and dtypes count, and NumPy knows float16 better
+
+        def retyped(leaf: Any) -> Any:
+            return leaf.astype(dtype) if getattr(leaf, "dtype", None) == FLOAT16 else leaf
+
+        like = _expect(declaration, sample, FLOAT16)
+        return _Expectation(_map(retyped, like.results), _map(retyped, like.arguments), like.error)
     args = _typed(sample.args, dtype)
     if sample.verify is not None:
         return _Expectation([], _leaves(args))
@@ -104,6 +111,7 @@ def _compare(actual: Array, exact: Array, like: Array, tolerance: float, what: s
     if (actual.shape, actual.dtype) != (like.shape, like.dtype):
         raise AssertionError(f"{what} is {describe(actual)}, not {describe(like)}")
     if dtype_kind(actual.dtype) in "fc":
+        exact = exact.astype(accumulator_dtype(exact.dtype))
         exact = exact.astype(actual.dtype).astype(exact.dtype)  # it may overflow, rightly
         allowed = tolerance * numpy.abs(exact[numpy.isfinite(exact)]).max(initial=1.0)
         close = abs((wide := actual.astype(exact.dtype)) - exact) <= allowed
@@ -285,7 +293,7 @@ def _check_sample(
 def check_transfers(device: Device) -> Verdict:
     """Send arrays of many dtypes, shapes and strides to the device and back."""
     verdict, draw = Verdict("(transfers)", [device.name]), Draw()
-    for dtype, shape in itertools.product("?bBhilefd", [(), (0, 3), (5,), (2, 3, 4)]):
+    for dtype, shape in itertools.product([*"?bBhil", *DTYPES], [(), (0, 3), (5,), (2, 3, 4)]):
         array = draw(*shape, low=0, high=100).astype(dtype)
         for host in (array, array.T, array[..., ::-2] if shape else array):
             try:

@@ -37,7 +37,7 @@ _ROWS = (((4, 7), 1), ((3, 2100), 1), ((2, 5, 3, 4), 1), ((2, 3, 40), 2), ((6,),
 @samples("softmax", "log_softmax")
 def _softmax(draw: Draw) -> Calls:
     yield from ((draw(*shape), axis) for shape, axis in _ROWS)
-    yield numpy.array([[1000, 999, -1000], [-math.inf, 0, 1]]), 1
+    yield numpy.array([[1000, 996, -1000], [-math.inf, 0, 1]]), 1
 
 
 def _softmax_grad(name: str) -> Callable[[Draw], Calls]:
@@ -128,7 +128,7 @@ def _embedding_grad(draw: Draw) -> Calls:
 @samples("cross_entropy")
 def _cross_entropy(draw: Draw) -> Calls:
     yield from ((draw(t.size, classes), t, ignore) for t, classes, ignore in _lookups(draw))
-    yield numpy.array([[1000, 999, -1000], [-math.inf, 0, 1]]), numpy.array([1, 2]), None
+    yield numpy.array([[1000, 996, -1000], [-math.inf, 0, 1]]), numpy.array([1, 2]), None
 
 
 @samples("cross_entropy_grad")

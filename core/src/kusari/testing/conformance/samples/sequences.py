@@ -59,7 +59,16 @@ def _attention(draw: Draw) -> Calls:
         ((0, 2, 3, 3, 8, 8), None, False),
     ):
         arrays = draw(b, h, queries, depth), draw(b, h, keys, depth), draw(b, h, keys, width)
+        if bias is blinding:  # what no query sees may hold anything
+            arrays[1][1, :, 2], arrays[2][1, :, 2] = math.nan, math.inf
         yield *arrays, bias, causal, 0.25
+
+
+@samples("grouped_attention")
+def _grouped_attention(draw: Draw) -> Calls:
+    for groups, bias, causal in ((2, None, True), (1, None, False), (2, draw(1, 4, 9, 9), False)):
+        keys, values = draw(2, groups, 9, 16), draw(2, groups, 9, 8)
+        yield draw(2, 4, 9, 16), keys, values, bias, causal, 0.25
 
 
 @samples("attention_weights")
@@ -68,10 +77,19 @@ def _attention_weights(draw: Draw) -> Calls:
     yield draw(1, 1, 2, 2100), None, False, 0.5
 
 
-@samples("attention_grad")
-def _attention_grad(draw: Draw) -> Calls:
-    for args in _attention(draw):
-        y = reference.attention(*args)[0]
+def _gradient_calls(draw: Draw, name: str, calls: Calls) -> Calls:
+    for args in calls:
+        y = getattr(reference, name)(*args)[0]
         for bias_needed in (False, True)[: 1 + (args[3] is not None)]:
             call = (*args[:4], y, draw(*y.shape), *args[4:], bias_needed)
-            yield Sample(call, ("attention", args))
+            yield Sample(call, (name, args))
+
+
+@samples("attention_grad")
+def _attention_grad(draw: Draw) -> Calls:
+    return _gradient_calls(draw, "attention", _attention(draw))
+
+
+@samples("grouped_attention_grad")
+def _grouped_attention_grad(draw: Draw) -> Calls:
+    return _gradient_calls(draw, "grouped_attention", _grouped_attention(draw))

@@ -1,4 +1,4 @@
-"""float16 values are added up in float32: sums neither stall at 2048 nor overflow on the way."""
+"""16-bit values are added up in float32: sums neither stall nor overflow on the way."""
 
 import numpy
 import pytest
@@ -48,9 +48,10 @@ FUNCTIONS = {
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_agrees_with_float64(backend, name):
-    values, results = numpy.random.uniform(1, 2, N).astype("e"), []
-    for dtype in "ed":
+@pytest.mark.parametrize("half", [numpy.float16, kusari.bfloat16])
+def test_agrees_with_float64(backend, name, half):
+    values, results = numpy.random.uniform(1, 2, N).astype(half), []
+    for dtype in (half, "d"):
         x = kusari.Variable(backend.get_array(values.astype(dtype)))
         y = FUNCTIONS[name](x)
         assert y.dtype == dtype
@@ -64,3 +65,18 @@ def test_accuracy_counts_past_the_range(backend):
     y = backend.get_array(numpy.ones((N, 1), "e"))
     assert F.accuracy(y, labels(y, N)).item() == 1
     assert F.binary_accuracy(-y, labels(y, N, 1)).item() == 1
+
+
+@pytest.mark.parametrize(("x", "factor"), [(0.01, 65536), (0, -1e9), (60000, 1e-8)])
+def test_a_number_may_lie_outside_the_range(backend, x, factor):
+    x = numpy.array([x], "e")
+    product = (x.astype("d") * factor).astype("e")
+    for y in (
+        kusari.Variable(backend.get_array(x)) * factor,
+        F.identity(backend.get_array(x)) / (1 / factor),
+    ):
+        numpy.testing.assert_allclose(kusari.backend.to_host(y.array), product, 2e-3)
+
+
+def test_4096_bfloat16_ones_sum_to_4096(backend):
+    assert F.sum(backend.get_array(numpy.ones(4096, kusari.bfloat16))).item() == 4096
