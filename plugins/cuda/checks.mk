@@ -13,7 +13,7 @@ cuda-check: $(CUDA_VENV)/.ready
 gpu-check:
 	$(PYTHON) plugins/cuda/gpu_check.py $(ARGS)
 
-$(CUDA_VENV)/.ready: pyproject.toml plugins/cuda/pyproject.toml
+$(CUDA_VENV)/.ready: pyproject.toml core/pyproject.toml plugins/cuda/pyproject.toml
 	$(PYTHON) -m venv $(CUDA_VENV)
 	$(CUDA_VENV)/bin/python -m pip --quiet install 'pip>=25.1'
 	KUSARI_PIN_SIBLINGS=1 $(CUDA_VENV)/bin/python -m pip --quiet install --group cuda-check \

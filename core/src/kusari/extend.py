@@ -20,7 +20,7 @@ from kusari.dtypes import accumulator_dtype, dtype_kind, dtype_of, is_bfloat16, 
 from kusari.errors import BackendUnavailable, DeviceMismatch, IndexOutOfRange, InvalidType
 from kusari.flags import Flag, switch
 from kusari.kernels import DECLARATIONS, Declaration, Kernels, KernelTable, Window, decline
-from kusari.plan import Call, Executor, Plan, Runner, Value, values_in
+from kusari.plan import Call, Executor, Pass, Plan, Runner, Value, values_in
 from kusari.plugins.hookspecs import API_VERSION, hookimpl
 from kusari.shapes import as_int, as_ints, broadcast_shapes, normalize_axes, normalize_axis
 from kusari.types import Array, Axes, Cache, Operand, Shape
@@ -28,6 +28,8 @@ from kusari.utils.tables import format_table
 
 if TYPE_CHECKING:
     from kusari import functions as functions
+    from kusari.compiling import executors as executors
+    from kusari.compiling import passes as passes
 
 __all__ = [
     "API_VERSION",
@@ -52,6 +54,7 @@ __all__ = [
     "Op",
     "Operand",
     "Overlay",
+    "Pass",
     "Plan",
     "Runner",
     "Shape",
@@ -87,8 +90,15 @@ __all__ = [
 ]
 
 
+_LAZY = {
+    "functions": "kusari.functions",
+    "executors": "kusari.compiling.executors",
+    "passes": "kusari.compiling.passes",
+}
+
+
 def __getattr__(name: str) -> Any:
-    """``functions`` is ``kusari.functions``. Look it up at first use: it is slow to import."""
-    if name != "functions":
+    """``functions``, ``executors`` and ``passes`` are slow to import: look them up at first use."""
+    if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, importlib.import_module("kusari.functions"))
+    return globals().setdefault(name, importlib.import_module(_LAZY[name]))

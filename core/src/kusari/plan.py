@@ -36,9 +36,19 @@ class Value:
         return Value(self.shape if shape is None else shape, self.dtype, self.device)
 
     @property
+    def ndim(self) -> int:
+        """An array's number of axes."""
+        return len(self.shape or ())
+
+    @property
+    def size(self) -> int:
+        """An array's number of elements; else 0."""
+        return 0 if self.shape is None else math.prod(self.shape)
+
+    @property
     def nbytes(self) -> int:
         """An array's size in bytes; else 0."""
-        return 0 if self.shape is None else math.prod(self.shape) * self.dtype.itemsize
+        return 0 if self.shape is None else self.size * self.dtype.itemsize
 
 
 def values_in(tree: Any) -> list[Value]:
@@ -61,16 +71,19 @@ class Call:
     """A call to a kernel, or back into Python.
 
     Attributes:
-        name: The kernel's name, or a description of the callback.
+        name: The kernel's name, or a description of the callback. A device's own passes may also
+            bring kernels that nobody has declared.
         kernels: Where to find the kernel; ``None`` for a callback.
         function: What to call, in either case.
         args: Nested containers of values, and of plain objects that are passed as they are.
         result: A value, ``None``, or nested containers of those, as ``function`` returns.
         place: The line that made the call.
         writes: Whether it may change arrays in place, or anything else that calls can read.
+        updates: The arguments that it may write in place.
         ordered: Whether it must run, and in its turn, even if nothing uses its result.
         view: Whether its results may share memory with its arguments.
         fused: The names of the recorded calls that it stands for, if there are several.
+        calls_back: Whether it runs Python that may do anything, and not only compute on arrays.
         drops: The values that nothing needs after it, results too. A kernel may write into the
             memory of such an argument, if nothing else refers to that.
         reads: The values in ``args``.
@@ -87,6 +100,8 @@ class Call:
     ordered: bool = False
     view: bool = False
     fused: tuple[str, ...] = ()
+    calls_back: bool = False
+    updates: tuple[Value, ...] = ()
     drops: tuple[Value, ...] = ()
     reads: list[Value] = field(init=False)
     makes: list[Value] = field(init=False)
@@ -138,7 +153,10 @@ class Plan:
         return {value.device for value in (*self.inputs, *self.constants, *made)} - {None}
 
 
-#: Runs a plan: takes its inputs and returns its outputs. Several threads may call it at once.
+#: Rewrites a plan in place.
+Pass = Callable[[Plan], None]
+#: Runs a plan: takes its inputs and returns its outputs. Several threads may call it at once. If it
+#: has an attribute ``state``, ``explain`` shows that text.
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
 

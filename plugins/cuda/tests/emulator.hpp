@@ -17,6 +17,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
+#define __launch_bounds__(threads)
 
 struct Dim {
   unsigned x, y;
@@ -119,4 +120,10 @@ inline float __int_as_float(int bits) {
   float value;
   std::memcpy(&value, &bits, 4);
   return value;
+}
+
+inline int __float_as_int(float value) {
+  int bits;
+  std::memcpy(&bits, &value, 4);
+  return bits;
 }

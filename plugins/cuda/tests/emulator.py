@@ -1,25 +1,29 @@
 """A stand-in for a GPU: the plugin's real CUDA sources, compiled for the host, on NumPy arrays."""
 
+import atexit
 import ctypes
 import functools
+import math
 import shutil
 import subprocess
+import tempfile
+import weakref
 from pathlib import Path
 
 import numpy
-from numpy.lib.stride_tricks import as_strided
 
-from kusari.extend import Device, KernelTable, array_kernels
-from kusari_cuda import fused
+from kusari.extend import DECLARATIONS, Device, KernelTable, array_kernels, config, get_device
+from kusari_cuda import fused, fusion
 from kusari_cuda.fused import sources
 from kusari_cuda.fused.index_report import IndexReport
-from kusari_cuda.fused.launcher import Launcher
+from kusari_cuda.fused.launcher import Launcher, Matrices
 from kusari_cuda.options import Options
 
 HEADER = Path(__file__).with_name("emulator.hpp")
 OPTIONS = Options("never", "auto", False, False, False, 0)
 # A misaligned vector access is fatal on a GPU, so it is here too.
 FLAGS = "-std=c++17 -Og -shared -fPIC -fsanitize=alignment -fsanitize-undefined-trap-on-error"
+FLAGS += " -fno-gnu-unique"  # or modules would have each other's shared memory
 
 
 class Argument(ctypes.Structure):
@@ -28,7 +32,9 @@ class Argument(ctypes.Structure):
 
 def _as_cupy_passes(value):
     if isinstance(value, numpy.ndarray):
-        data = (value if value.dtype.kind == "V" else numpy.uint64(value.ctypes.data)).tobytes()
+        data = (
+            value if value.dtype.type is numpy.void else numpy.uint64(value.ctypes.data)
+        ).tobytes()
     else:
         assert value is None or type(value) in (int, float), type(value)
         data = numpy.array(0 if value is None else value).tobytes()
@@ -43,36 +49,53 @@ def _precompiled(folder):
     return header
 
 
+class _Memory:
+    """Shows NumPy raw memory, which stays allocated for as long as ``owner`` lives."""
+
+    def __init__(self, owner, address, size):
+        self.owner = owner
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "u1",
+            "version": 3,
+        }
+
+
 class HostLauncher(Launcher):
+    """A captured launch keeps only addresses, as a graph does; and freed memory is spoilt."""
+
     xp = numpy
 
     def __init__(self, folder):
         super().__init__()
         self.index_report = IndexReport(numpy.zeros(5, numpy.int64), lambda: None)
-        self._library = functools.cache(functools.partial(self._build, folder))
+        self._folder, self.libraries = folder, {}
+        self._allocator = self._nodes = None
+        self.launches = 0
 
-    @staticmethod
-    def _build(folder, module, bits):
-        text, path = sources.source(module, bits), folder / f"{module}{bits}.so"
+    def _build(self, text):
+        path = self._folder / f"{len(self.libraries)}.so"
         barriers = int("__sync" in text)
-        text += "".join(f"LAUNCHER({name}, {barriers})\n" for name in sources.kernel_names(module))
-        command = [
-            "g++",
-            *FLAGS.split(),
-            "-include",
-            _precompiled(folder),
-            "-x",
-            "c++",
-            "-",
-            "-o",
-            path,
-        ]
-        subprocess.run(command, input=text, text=True, check=True)
+        text += "".join(f"LAUNCHER({name}, {barriers})\n" for name in sources.kernel_names(text))
+        options = [*FLAGS.split(), "-include", _precompiled(self._folder), "-x", "c++", "-"]
+        subprocess.run(["g++", *options, "-o", path], input=text, text=True, check=True)
         return ctypes.CDLL(str(path))
 
     def empty(self, shape, dtype, strides=None):
-        memory = numpy.full(int(numpy.prod(shape)) * numpy.dtype(dtype).itemsize, 0xFF, numpy.uint8)
-        return numpy.ndarray(shape, dtype, memory, 0, strides if memory.size else None)
+        size = math.prod(shape) * numpy.dtype(dtype).itemsize
+        if size and (allocator := self._allocator):
+            self._allocator = None
+            try:
+                address, owner = allocator(size)
+            finally:
+                self._allocator = allocator
+            memory = numpy.asarray(_Memory(owner, address, size))
+        else:
+            block = numpy.full(size, 0xFF, numpy.uint8)
+            memory = numpy.asarray(_Memory(None, block.ctypes.data, size))
+            weakref.finalize(memory.base, block.fill, 0xFF)
+        return numpy.ndarray(shape, dtype, memory, 0, strides if size else None)
 
     def allocate(self, size):
         return self.empty((size,), numpy.uint8)
@@ -80,32 +103,107 @@ class HostLauncher(Launcher):
     def address(self, array):
         return array.ctypes.data
 
-    def compile(self, module, name, bits):
-        launch = getattr(self._library(module, bits), f"launch_{name}")
+    def view(self, owner, address, shape, dtype, strides):
+        reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+        below = -sum(min(reach, 0) for reach in reaches)
+        memory = _Memory(owner, address - below, sum(map(abs, reaches)) + dtype.itemsize)
+        return numpy.ndarray(shape, dtype, numpy.asarray(memory), below, strides)
+
+    def handles(self, array):
+        return [array, array.base]
+
+    def unowned(self, tree):
+        """``tree`` with arrays that do not keep their memory alive."""
+        if isinstance(tree, (list, tuple)) and not hasattr(tree, "_make"):
+            return type(tree)(map(self.unowned, tree))
+        if not isinstance(tree, numpy.ndarray) or not tree.size:
+            return tree
+        return self.view(None, self.address(tree), tree.shape, tree.dtype, tree.strides)
+
+    def enqueue(self, work):
+        self.launches += 1
+        return work() if self._nodes is None else self._nodes.append(work)
+
+    def capture(self, body, allocator):
+        self._nodes, self._allocator = nodes, _ = [], allocator
+        try:
+            body()
+        finally:
+            self._nodes = self._allocator = None
+        return lambda: self.enqueue(lambda: [work() for work in nodes])
+
+    def compile(self, text, name):
+        if text not in self.libraries:
+            self.libraries[text] = self._build(text)
+        launch = getattr(self.libraries[text], f"launch_{name}")
 
         def function(grid, block, args):
             grid, block = (*grid, 1)[:2], (*block, 1)[:2]
             assert min(grid) > 0 and grid[1] < 2**16 and 0 < block[0] * block[1] <= 1024
             packed = (Argument * len(args))(*map(_as_cupy_passes, args))
-            wrong = launch((ctypes.c_uint * 4)(*grid, *block), packed, ctypes.c_size_t(len(args)))
-            assert not wrong, f"argument {wrong} of {name} has the wrong type"
+            call = (ctypes.c_uint * 4)(*grid, *block), packed, ctypes.c_size_t(len(args))
+
+            def work():
+                wrong = launch(*call)
+                assert not wrong, f"argument {wrong} of {name} has the wrong type"
+
+            self.enqueue(work)
 
         return function
 
-    def gemm(self, gemm, c, a, b, scale, tf32):
-        def read(array, matrices, shape):
+    def gemm(self, gemm, c, a, b, scale, tf32, bias=None):
+        def stack(array, matrices, shape):
             shape = shape[::-1] if matrices.transposed else shape
             assert matrices.row_step >= shape[1]
-            steps = numpy.array([matrices.batch_step, matrices.row_step, 1]) * array.itemsize
-            stack = as_strided(array, (gemm.batch, *shape), steps).astype(numpy.float64)
-            return stack.mT if matrices.transposed else stack
+            steps = [step * array.itemsize for step in (matrices.batch_step, matrices.row_step, 1)]
+            found = self.view(None, self.address(array), (gemm.batch, *shape), array.dtype, steps)
+            return found.mT if matrices.transposed else found
 
-        product = read(a, gemm.a, (gemm.m, gemm.k)) @ read(b, gemm.b, (gemm.k, gemm.n))
-        c = as_strided(c, product.shape, numpy.array([gemm.step, gemm.n, 1]) * c.itemsize)
-        c[...] = scale * product + (c if gemm.accumulates else 0)
+        left, right = stack(a, gemm.a, (gemm.m, gemm.k)), stack(b, gemm.b, (gemm.k, gemm.n))
+        c = stack(c, Matrices(False, gemm.n, gemm.step), (gemm.m, gemm.n))
+        shift = self.unowned(bias)
+
+        def work():
+            total = scale * (left.astype(float) @ right.astype(float))
+            total += 0 if shift is None else shift.astype(float)
+            c[...] = total + (c.astype(float) if gemm.accumulates else 0)
+
+        self.enqueue(work)
+        return True
 
     def next_seed(self):
         return int(numpy.random.randint(2**62))
+
+
+def _capturable(gpu, name, kernel):
+    """One of NumPy's kernels as a launch, which is what CuPy's would be."""
+
+    def call(*args):
+        if gpu.thread.capture is None or name in (
+            "reshape",
+            "transpose",
+            "broadcast_to",
+            "get_item",
+        ):
+            result = kernel(*args)
+            copies = (
+                gpu.thread.capture and result.size and not numpy.may_share_memory(result, args[0])
+            )
+            if not copies:
+                return result
+        args = gpu.unowned(args)
+        if DECLARATIONS[name].updates:
+            return gpu.enqueue(lambda: kernel(*args))
+        if name in ("inv", "cholesky"):
+            raise RuntimeError("cuSOLVER cannot be captured")
+        with numpy.errstate(all="ignore"):
+            like = kernel(*args)
+        result = gpu.empty(like.shape, like.dtype)
+        target = gpu.unowned(result)
+        gpu.enqueue(lambda: numpy.copyto(target, kernel(*args)))
+        return result
+
+    return call
 
 
 class EmulatedDevice(Device):
@@ -114,9 +212,23 @@ class EmulatedDevice(Device):
     xp = numpy
 
     def __init__(self, folder):
-        self.gpu = HostLauncher(folder)
-        self.table = KernelTable("cuda", array_kernels(numpy))
-        fused.register(self.table, self.gpu, OPTIONS)
+        self.gpu, self._tables = HostLauncher(folder), {}
+
+    @property
+    def memory(self):
+        return get_device("@numpy")
+
+    @property
+    def table(self):
+        options = OPTIONS._replace(cudnn_deterministic=config.cudnn_deterministic)
+        if options not in self._tables:
+            library = KernelTable("native", declines=False)
+            for name, kernel in array_kernels(numpy).kernels.items():
+                library[name] = _capturable(self.gpu, name, kernel)
+            self._tables[options] = table = KernelTable("cuda", library)
+            fused.register(table, self.gpu, options)
+            table["full"] = library.kernels["full"]  # its ``fill`` is no launch here
+        return self._tables[options]
 
     def from_host(self, array):
         return array.copy()
@@ -129,3 +241,14 @@ class EmulatedDevice(Device):
 
     def kernel_table(self):
         return self.table
+
+    def fusion_passes(self):
+        return fusion.passes_for(self.gpu)
+
+
+@functools.cache
+def emulated_device():
+    """The one that all tests share, with the kernels that it has compiled."""
+    folder = tempfile.TemporaryDirectory()
+    atexit.register(folder.cleanup)
+    return EmulatedDevice(Path(folder.name))

@@ -4,11 +4,10 @@ import json
 import re
 from pathlib import Path
 
-import numpy
 import pytest
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from kusari.extend import Window
+from kusari.extend import Window, dtype_of
 from kusari_cuda.dnn import library
 from kusari_cuda.options import Options
 
@@ -65,14 +64,14 @@ def plan(operation, case, dtype, options=DEFAULTS):
     y = (x[0], W[0], *window.output_size(x[2:]))
     shapes = {"fprop": (x, W, y), "dgrad": (y, W, x), "wgrad": (x, y, W)}[operation]
     target = cudnn.create_device_properties(json.dumps(H100))
-    return convolution.build_plan(target, operation, shapes, window, numpy.dtype(dtype), options)
+    return convolution.build_plan(target, operation, shapes, window, dtype_of(dtype), options)
 
 
 def engine(graph):
     return graph.operations.get_plan_name_at_index(graph.choices[0].number)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 @pytest.mark.parametrize("case", CONVOLUTIONS)
 @pytest.mark.parametrize("operation", ["fprop", "dgrad", "wgrad"])
 def test_convolution_plans_build(operation, case, dtype):

@@ -1,12 +1,15 @@
 """What is particular to a GPU: streams, seeds, cuDNN's flags, and never waiting for it."""
 
 import io
+import subprocess
+import sys
 import threading
 
 import cupy
 import mpi_jobs
 import numpy
 import pytest
+from compile_support import compare, state_of, strict, training_step
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close
@@ -14,6 +17,7 @@ from support import assert_close
 import kusari
 import kusari.functions as F
 import kusari.links as L
+from kusari import bfloat16
 from kusari.extend import IndexOutOfRange, Window, kernels_of
 from kusari.testing import BackendConfig
 from kusari.testing.conformance import check_kernel
@@ -30,6 +34,8 @@ CUDNN_KERNELS = [
     "rnn_grad",
     "attention",
     "attention_grad",
+    "grouped_attention",
+    "grouped_attention_grad",
 ]
 WINDOW = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
 #: Holds up its stream until the host sets a flag, or for 20 seconds.
@@ -117,13 +123,13 @@ def test_cudnn_convolves_rightly_in_any_geometry(axes, inputs, outputs, groups, 
     arrays = normal(2, inputs * groups, *size), normal(outputs * groups, inputs, *ksize)
     options = None, stride, pad, data.draw(st.booleans()), dilate, groups
     with on_gpu(use_cudnn="always") as gpu:
-        dtype = data.draw(st.sampled_from("ef"))
+        dtype = data.draw(st.sampled_from([bfloat16, "e", "f"]))
         agrees_with_the_host(gpu.device, lambda *a: F.convolution_nd(*a, *options), arrays, dtype)
 
 
 @pytest.mark.parametrize("batch", [1, 6])  # on either side of small_attention.MOST_WORK
 @pytest.mark.parametrize("level", ["never", "auto"])
-@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("dtype", [bfloat16, *"efd"])
 def test_long_causal_attention(device, dtype, level, batch):
     def attend(x):
         heads = F.separate(F.transpose(x, (2, 0, 3, 1, 4)))
@@ -139,8 +145,8 @@ def test_batch_normalization_of_a_large_batch(device):
         agrees_with_the_host(device, F.batch_normalization, arrays, "f")
 
 
-def test_a_singular_matrix_is_an_error_under_debug():
-    with on_gpu(debug=True), pytest.raises(numpy.linalg.LinAlgError, match="singular"):
+def test_a_singular_matrix_is_an_error():
+    with pytest.raises(numpy.linalg.LinAlgError, match="singular"):
         F.inv(cupy.zeros((2, 2), "f"))
 
 
@@ -195,6 +201,135 @@ def test_a_training_step_never_waits_for_the_gpu(device, level):
             went_on, flag[0] = not passed.done, 1
             own.synchronize()
     assert went_on
+
+
+@strict
+@pytest.mark.parametrize("half", [None, bfloat16, numpy.float16])
+def test_a_whole_step_is_one_launch(device, half):
+    def program(wrap):
+        model = Everything().to_device(device)
+        model.rnn = lambda _, __, xs: (None, None, xs)  # cuDNN's cannot be captured
+        model.conv.disable_update()
+        step = wrap(
+            kusari.autocast(half)(training_step(model, kusari.optimizers.SGD().setup(model)))
+        )
+        for i in range(8):
+            yield step(*device.send((normal(4, 3, 8, 8) + i, numpy.arange(4)))).array
+
+    with on_gpu(use_cudnn="auto"):
+        compiled = compare(program, replays=6, tolerance=5e-2 if half else 1e-4)
+    assert " launches of a graph" in compiled.explain(0), compiled.explain(0)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_deterministic_run_repeats_bit_for_bit(device, compiled):
+    def run():
+        kusari.seed(0)
+        model, table = Everything().to_device(device), kusari.Parameter(device.send(normal(7, 64)))
+        ids = device.send(numpy.arange(20000) % 7)
+        with model.init_scope():
+            model.table = table
+
+        def loss(x, t):
+            noise = F.sin(F.embed_id(ids, table)) * F.cos(table[ids] * ids[:, None].astype("f"))
+            return model(x, t) + F.mean(noise)
+
+        update = kusari.optimizers.Adam().setup(model).update
+        update = kusari.compile(update) if compiled else update
+        for _ in range(5):
+            update(loss, *device.send((normal(4, 3, 8, 8), numpy.arange(4))))
+        return [each.tobytes() for each in state_of(model).values()]
+
+    with on_gpu(cudnn_deterministic=True, use_cudnn="auto"):
+        assert run() == run() == run()
+
+
+def test_the_random_state_covers_all_of_cupy_random(device):
+    def draws():
+        random = cupy.random
+        arrays = (
+            random.rand(5),
+            random.normal(size=3),
+            random.randint(9, size=9),
+            random.permutation(9),
+        )
+        arrays += random.gamma(2, size=4), F.dropout(cupy.ones(99, "f")).array
+        return [each.get().tobytes() for each in arrays]
+
+    draws()
+    state, first = device.random_state(), draws()
+    assert all(a != b for a, b in zip(first, draws(), strict=True))
+    device.set_random_state(state)
+    assert draws() == first
+    assert abs(float(cupy.random.standard_normal(10**6).std()) - 1) < 0.01
+
+
+def test_a_pinned_array_may_be_refilled_once_it_is_sent(device):
+    flag, batch = (numpy.frombuffer(cupy.cuda.alloc_pinned_memory(8), numpy.int64, 1) for _ in "ab")
+    flag[0], batch[0] = 0, 1
+    device.send(batch)
+    cupy.RawKernel(GATE, "gate")((1,), (1,), (flag.ctypes.data,))
+    sent = device.send(batch)
+    batch[0], flag[0] = 2, 1
+    assert sent.get().tolist() == [1]
+
+
+def test_a_bad_label_that_nobody_waited_for_fails_the_program():
+    code = "import cupy, kusari; kusari.functions.embed_id(cupy.array([7]), cupy.ones((2, 2)))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, "the ID 7 is out of range" in done.stderr) == (1, True), done.stderr
+
+
+def test_an_array_of_more_than_2_to_the_31_elements(device):
+    rows, width = 2**21 + 8, 1024
+
+    def step(x, W):
+        h = F.relu(x * 2 + 1)
+        y = F.linear(F.dropout(h, 0.0), W)
+        loss = F.sum(F.cast(y[-3:], "f")) + F.cast(F.softmax(h)[-1, 0], "f")
+        return F.sum(h, 0).array, y.array[-1], kusari.grad([loss], [x])[0].array[-4:]
+
+    x = kusari.Variable(cupy.zeros((rows, width), bfloat16))
+    x.array[-1] = 1
+    compiled, W = kusari.compile(step), cupy.ones((8, width), bfloat16)
+    for function in (step, compiled, compiled, compiled):
+        sums, last, gx = function(x, W)
+        assert_close(sums, numpy.full(width, rows))
+        assert_close(last, numpy.full(8, 3 * width))
+        assert_close(gx, numpy.array([0, 16, 16, 16])[:, None].repeat(width, 1))
+    del compiled, x, sums, last, gx
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, "f"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: F.matmul(x, x, transb=True),
+        lambda x: F.max_pooling_2d(F.convolution_2d(x, x[:3, :, :2, :2]), 2) / 300,
+        lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
+        lambda x: F.log_softmax(x) + F.batch_normalization(x, x[0, :, 0, 0], x[1, :, 0, 0]),
+    ],
+)
+def test_a_batch_above_65535(device, function, dtype):
+    x = normal(70000, 1, 3, 8, dtype=dtype)
+    assert_close(function(device.send(x)), function(x.astype("d")).array)
+    x = kusari.Variable(device.send(x))
+    assert device.to_host(kusari.grad([F.sum(F.sin(function(x)))], [x])[0].array)[-1].any()
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, "f"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_attention_never_holds_all_scores(device, dtype, masked):
+    heads, length = 8, 8192
+    q, k = (kusari.Variable(device.send(normal(1, n, length, 32, dtype=dtype))) for n in (heads, 2))
+    mask, pool = (
+        device.send(numpy.arange(length) < 8000) if masked else None,
+        cupy.cuda.MemoryPool(),
+    )
+    with cupy.cuda.using_allocator(pool.malloc):
+        F.sum(F.scaled_dot_product_attention(q, k, k, mask)).backward()
+    assert pool.total_bytes() < heads * length**2 * 4 / 5
 
 
 def test_threads_on_their_own_streams_agree(device):
@@ -263,7 +398,7 @@ def test_memory_report(device):
     assert (name, used, calls, hook.total_used_bytes()) == ("Exp", "2.00MB", "2", 2**21)
 
 
-@pytest.mark.parametrize("dtype", "efd")
+@pytest.mark.parametrize("dtype", [bfloat16, *"efd"])
 def test_nccl_sums_in_place_on_a_rank_of_its_own(device, dtype):
     pytest.importorskip("nvidia.nccl")
     collectives = device.open_collectives(0, 1, lambda own: [own])

@@ -2,12 +2,12 @@
 
 import numpy
 import pytest
-from emulator import EmulatedDevice
+from emulator import emulated_device
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from kusari.extend import Window, kernels_of
+from kusari.extend import Window, kernels_of, using_config
 from kusari.testing.conformance import check_kernel
 from kusari_cuda.fused import attention, small_attention
 
@@ -15,11 +15,11 @@ SEEDED = settings(max_examples=150, derandomize=True, deadline=None, database=No
 
 
 @pytest.fixture(scope="module")
-def device(tmp_path_factory):
-    return EmulatedDevice(tmp_path_factory.mktemp("kernels"))
+def device():
+    return emulated_device()
 
 
-@pytest.mark.parametrize("kernel", EmulatedDevice(None).table.kernels)
+@pytest.mark.parametrize("kernel", emulated_device().table.kernels)
 def test_kernel_conforms(device, kernel):
     verdict = check_kernel(device, kernel)
     assert verdict.status == "own", verdict
@@ -53,7 +53,7 @@ def test_products_of_any_strides(device, data, shapes):
 
 
 @SEEDED
-@given(st.data(), arrays.array_shapes(max_dims=4, max_side=4), st.integers(1, 4))
+@given(st.data(), arrays.array_shapes(max_dims=4, max_side=4), st.sampled_from([1, 2, 3, 70]))
 def test_joining_parts_of_any_strides(device, data, shape, count):
     parts, axis = list(data.draw(views((count, *shape)))), data.draw(st.integers(0, len(shape) - 1))
     joined = device.table.kernels["concat"](parts, axis)
@@ -61,10 +61,17 @@ def test_joining_parts_of_any_strides(device, data, shape, count):
 
 
 @pytest.mark.parametrize("kernel", ["attention", "attention_grad"])
-def test_causal_attention_in_bands(device, kernel, monkeypatch):
-    monkeypatch.setattr(attention, "BAND", 17)
+@pytest.mark.parametrize(("limit", "value"), [("CAUSAL_BAND", 17), ("MOST_SCORES", 60)])
+def test_attention_in_bands(device, kernel, limit, value, monkeypatch):
+    monkeypatch.setattr(attention, limit, value)
     monkeypatch.setattr(small_attention, "MOST_WORK", 0)
     assert check_kernel(device, kernel).status == "own"
+
+
+@pytest.mark.parametrize("kernel", ["embedding_grad", "scatter"])
+def test_deterministic_kernels_conform(device, kernel):
+    with using_config("cudnn_deterministic", True):
+        assert check_kernel(device, kernel).status == "own"
 
 
 def test_long_rows_and_tall_columns(device):
@@ -76,8 +83,10 @@ def test_long_rows_and_tall_columns(device):
     numpy.testing.assert_allclose(k.sum(x, (0,)), x.sum(0, keepdims=True))
 
 
-def test_a_step_over_more_parameters_than_one_launch_takes(device):
-    params = [numpy.zeros(n * 50, numpy.float32) for n in range(200)]
+@pytest.mark.parametrize("long", [False, True])
+def test_a_step_over_more_parameters_than_one_launch_takes(device, long, monkeypatch):
+    monkeypatch.setattr(device.gpu, "takes_long_arguments", long)
+    params = [numpy.zeros(n * 7, numpy.float32)[n % 2 :] for n in range(700)]
     kernels_of(device).add_scaled(params, [p + n for n, p in enumerate(params)], 0.5)
     assert all((p == n / 2).all() for n, p in enumerate(params))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from kusari.configuration import config
 from kusari.devices.dispatch import DeviceKernels
+from kusari.kernels import DECLARATIONS
 from kusari.plan import Call, Executor, Plan, Runner, Value, values_in
 from kusari.plugins.loader import plugins
 
@@ -61,13 +62,23 @@ def loop(plan: Plan) -> Runner:
 
 def observed(plan: Plan) -> Runner:
     """A runner whose kernels this thread's profiler sees."""
+    observers = config._thread.kernel_observers
     watched = {
-        kernels: DeviceKernels(kernels.device, kernels.tables, config._thread.kernel_observers)
+        kernels: DeviceKernels(kernels.device, kernels.tables, observers)
         for kernels in {call.kernels for call in plan.calls}
         if kernels is not None
     }
+
+    def function_of(call: Call, kernels: DeviceKernels) -> Callable[..., Any]:
+        if call.name in DECLARATIONS:
+            return getattr(watched[kernels], call.name)
+        function = call.function
+        for observer in observers:
+            function = observer(kernels.device, call.name, kernels.tables[0].name, function)
+        return function
+
     calls = [
-        replace(call, function=getattr(watched[call.kernels], call.name)) if call.kernels else call
+        replace(call, function=function_of(call, call.kernels)) if call.kernels else call
         for call in plan.calls
     ]
     return loop(replace(plan, calls=calls))

@@ -19,6 +19,7 @@ def describe_replay(replay: Replay, limit: int | None) -> list[str]:
     values = len(plan.inputs) + len(plan.constants) + sum(len(call.makes) for call in plan.calls)
     lines = [
         f"run by the {replay.executor} executor; replayed {replay.runs} times",
+        *filter(None, [replay.state]),
         f"{len(plan.calls)} calls, of {replay.recorded} recorded; {values} values share "
         f"{plan.slots} buffers",
         *(f"frozen: the counter {name}" for name in dict.fromkeys(replay.counters)),

@@ -18,7 +18,7 @@ from kusari.devices.dispatch import DeviceKernels
 from kusari.devices.registry import device_of, is_array, to_host
 from kusari.errors import describe
 from kusari.kernels import DECLARATIONS, Declaration, Kernels
-from kusari.plan import Call, Place, Plan, Value
+from kusari.plan import Call, Place, Plan, Value, values_in
 from kusari.trees import Skeleton, flatten, leaves_of, mapped
 from kusari.types import Array
 
@@ -45,9 +45,12 @@ def kernel_call(
 ) -> Call:
     """A call to a kernel, with the traits of its declaration."""
     declared = DECLARATIONS[name]
-    writes = any(args[declared.parameters.index(each)] is not None for each in declared.updates)
+    updates = tuple(values_in([args[declared.parameters.index(each)] for each in declared.updates]))
+    writes = bool(updates)
     ordered, view = writes or declared.ordered, declared.view or declared.makes_cache
-    return Call(name, kernels, getattr(kernels, name), args, result, place, writes, ordered, view)
+    call = Call(name, kernels, getattr(kernels, name), args, result, place, writes, ordered, view)
+    call.updates = updates
+    return call
 
 
 class _RecordingKernels(Kernels):
@@ -260,7 +263,9 @@ class Recorder:
         result = Traced(result, Value(), self) if whole else mapped(self._trace_some, result)
         made = mapped(self.value_of, result)
         callback = _Callback(name, function, made)
-        self.calls.append(Call(name, None, callback, values, made, users_line(), True, True, True))
+        call = Call(name, None, callback, values, made, users_line(), True, True, True)
+        call.calls_back = True
+        self.calls.append(call)
         return result
 
     def plan(self, inputs: list[Value], outputs: list[Value]) -> Plan:

@@ -78,6 +78,11 @@ class Replay:
         self.plan = plan
         self.executor, self._run = prepare(plan, options.executor)
 
+    @property
+    def state(self) -> str | None:
+        """What the executor has to say of itself."""
+        return getattr(self._run, "state", None)
+
     def fetch(self, found: list[Any]) -> tuple[list[Any], list[Any]]:
         """The objects and the inputs for a run. Raises ``Changed`` if the plan does not fit."""
         objects = self._guards.objects(found)

@@ -11,6 +11,7 @@ import numpy
 
 from kusari.errors import BackendUnavailable
 from kusari.kernels import KernelTable
+from kusari.plan import Pass
 from kusari.types import Array
 
 HostArray = numpy.ndarray[Any, Any]
@@ -77,6 +78,13 @@ class Device:
     def wrap_kernel(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap each resolved kernel, for a library that must be told which device to run on."""
         return kernel
+
+    def fusion_passes(self) -> Sequence[Pass] | None:
+        """The passes that fuse a compiled plan's calls, in the place of the core's own.
+
+        They get plans whose kernels are all this device's.
+        """
+        return None
 
     @property
     def memory(self) -> Device:

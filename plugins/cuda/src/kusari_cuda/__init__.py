@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Backend, BackendUnavailable, Flag, config, hookimpl, switch
+from kusari.extend import (
+    Backend,
+    BackendUnavailable,
+    Executor,
+    Flag,
+    Plan,
+    Runner,
+    config,
+    hookimpl,
+    switch,
+)
 from kusari_cuda.backend import CupyBackend
 from kusari_cuda.options import FLAG_LEVELS, Options
 
@@ -55,6 +65,20 @@ def _validate_bytes(value: Any) -> None:
 @hookimpl
 def kusari_backends() -> list[Backend]:
     return [_BACKEND]
+
+
+def _prepare_graph(plan: Plan) -> Runner | None:
+    devices = {call.kernels.device for call in plan.calls if call.kernels is not None}
+    if len(devices) != 1 or not hasattr(device := devices.pop(), "gpu"):
+        return None
+    from kusari_cuda.graphs import runner
+
+    return runner.prepare(plan, device)
+
+
+@hookimpl
+def kusari_executors() -> list[Executor]:
+    return [Executor("cuda-graph", _prepare_graph)]
 
 
 @hookimpl

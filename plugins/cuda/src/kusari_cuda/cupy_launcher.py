@@ -1,42 +1,32 @@
-"""Memory, compilation, launches and cuBLAS on a real GPU, through CuPy."""
+"""Memory, compilation, launches, cuBLAS and graphs on a real GPU, through CuPy."""
 
 from __future__ import annotations
 
-import ctypes
+import atexit
+import contextlib
 import functools
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import cupy
 import numpy
-from cupy.cuda import cublas, runtime
+from cupy.cuda import MemoryPointer, UnownedMemory, runtime
 
 from kusari.extend import Array, Shape
+from kusari_cuda import blas, generator
 from kusari_cuda.fused import sources
 from kusari_cuda.fused.index_report import IndexReport
-from kusari_cuda.fused.launcher import Function, Gemm, Launcher
-from kusari_cuda.handles import Handle, PerThread
+from kusari_cuda.fused.launcher import Allocator, Function, Gemm, Launcher
+from kusari_cuda.handles import PerThread
 
-_KEY_STEP = 0x9E3779B97F4A7C15  # far from small numbers, so that seeds 1 and 2 share no keys
-_SUM_IN_FULL_PRECISION = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-_ANY_ALGORITHM = cublas.CUBLAS_GEMM_DEFAULT
-#: By item size: the type of the matrices, of the arithmetic, and of alpha and beta.
-_GEMM_TYPES: dict[int, tuple[int, int, Any]] = {
-    2: (runtime.CUDA_R_16F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float * 2),
-    4: (runtime.CUDA_R_32F, cublas.CUBLAS_COMPUTE_32F, ctypes.c_float * 2),
-    8: (runtime.CUDA_R_64F, cublas.CUBLAS_COMPUTE_64F, ctypes.c_double * 2),
-}
-
-
-def _create_blas_handle() -> Handle:
-    handle = Handle(cublas.create(), cublas.destroy)
-    cublas.setMathMode(handle.value, _SUM_IN_FULL_PRECISION)
-    return handle
+_MOST_MATRICES = 2**15  # for one call, since cuBLAS counts them in one axis of a grid
 
 
 @functools.cache
-def _module(name: str, bits: int) -> Any:
-    return cupy.RawModule(code=sources.source(name, bits), options=sources.OPTIONS)
+def _module(text: str) -> Any:
+    return cupy.RawModule(code=text, options=sources.OPTIONS)
 
 
 class CupyLauncher(Launcher):
@@ -46,37 +36,61 @@ class CupyLauncher(Launcher):
     allocate = staticmethod(cupy.cuda.alloc)
     address = staticmethod(operator.attrgetter("data.ptr"))  # type: ignore[assignment]
 
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
         super().__init__()
-        self._blas = PerThread(_create_blas_handle)
+        self._index, self._blas = index, PerThread(blas.Session)
+        self._last_stream: Any = None
+        self.takes_long_arguments = runtime.driverGetVersion() >= 12010
 
     def empty(self, shape: Shape, dtype: Any, strides: Shape | None = None) -> Array:
         return cupy.ndarray(shape, dtype, None, None if 0 in shape else strides)
 
-    def compile(self, module: str, name: str, bits: int) -> Function:
-        return _module(module, bits).get_function(name).kernel
+    def _pointer(self, owner: object, address: int, size: int) -> Any:
+        return MemoryPointer(UnownedMemory(address, size, owner, self._index), 0)
 
-    def gemm(self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool) -> None:
-        m, n, k, count, (op_a, lda, step_a), (op_b, ldb, step_b), step, accumulates = gemm
-        itemsize = c.itemsize
-        kind, compute, pair = _GEMM_TYPES[itemsize]
-        if tf32 and itemsize == 4:
-            compute = cublas.CUBLAS_COMPUTE_32F_FAST_TF32
-        factors = pair(scale, accumulates)
-        alpha = ctypes.addressof(factors)
-        # cuBLAS is column-major, so it is asked for the transposed product.
-        head = self._blas.value.value, op_b, op_a, n, m, k, alpha, b.data.ptr, kind, ldb
-        right, result = (a.data.ptr, kind, lda), (alpha + max(itemsize, 4), c.data.ptr, kind, n)
-        if count == 1:
-            cublas.gemmEx(*head, *right, *result, compute, _ANY_ALGORITHM)
-        else:
-            how = step, count, compute, _ANY_ALGORITHM
-            cublas.gemmStridedBatchedEx(*head, step_b, *right, step_a, *result, *how)
+    def view(self, owner: object, address: int, shape: Shape, dtype: Any, strides: Shape) -> Array:
+        size = dtype.itemsize + sum(
+            (n - 1) * max(s, 0) for n, s in zip(shape, strides, strict=True)
+        )
+        return cupy.ndarray(shape, dtype, self._pointer(owner, address, size), strides)
+
+    def handles(self, array: Array) -> list[object]:
+        return [array, array.data, array.data.mem]
+
+    def compile(self, text: str, name: str) -> Function:
+        return _module(text).get_function(name).kernel
+
+    def gemm(
+        self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool, bias: Array = None
+    ) -> bool:
+        session, stream = self._blas.value, cupy.cuda.get_current_stream().ptr
+        dtypes, batch = (a.dtype, c.dtype), gemm.batch
+        for first in range(0, batch, _MOST_MATRICES):
+            addresses = (
+                a.data.ptr + first * gemm.a.batch_step * a.itemsize,
+                b.data.ptr + first * gemm.b.batch_step * b.itemsize,
+                c.data.ptr + first * gemm.step * c.itemsize,
+            )
+            if batch > _MOST_MATRICES:
+                gemm = gemm._replace(batch=min(batch - first, _MOST_MATRICES))
+            alignments = tuple([math.gcd(address, 16) for address in addresses])
+            product = session.product(gemm, dtypes, alignments, tf32, bias is not None)
+            if product is None:
+                if bias is None:
+                    raise RuntimeError(f"matmul: cuBLAS has no algorithm for {a.dtype} and {gemm}")
+                return False
+            self.keep(session)
+            workspace = self.allocate(product.workspace) if product.workspace else None
+            product.run(
+                *(session.handle.value, addresses, (scale, gemm.accumulates)),
+                *(None if bias is None else bias.data.ptr, workspace and workspace.ptr, stream),
+            )
+        return True
 
     # The key is the one behind CuPy's own random kernels, so cupy.random.seed reaches ours too.
     @property
     def random_key(self) -> int:
-        """What the next random kernel's seed comes from."""
+        """What the next draw's seed comes from."""
         return int(cupy.random.get_random_state()._rk_seed)
 
     @random_key.setter
@@ -84,11 +98,51 @@ class CupyLauncher(Launcher):
         cupy.random.get_random_state()._rk_seed = key
 
     def next_seed(self) -> int:
-        return int(cupy.random.get_random_state()._get_seed(_KEY_STEP)) % 2**63
+        return generator.next_key(cupy.random.get_random_state()) % 2**63
+
+    def wait(self) -> None:
+        """Wait for all streams. CUDA forbids that while another thread captures a graph."""
+        with self.graph_lock, cupy.cuda.Device(self._index):
+            runtime.deviceSynchronize()
 
     @functools.cached_property
     def index_report(self) -> IndexReport:  # type: ignore[override]
         # With unified addressing, as on all 64-bit platforms, a GPU can write to pinned memory.
         memory = cupy.cuda.alloc_pinned_memory(IndexReport.BYTES)
-        fields = numpy.frombuffer(memory, numpy.int64, IndexReport.BYTES // 8)
-        return IndexReport(fields, runtime.deviceSynchronize)
+        report = IndexReport(
+            numpy.frombuffer(memory, numpy.int64, IndexReport.BYTES // 8), self.wait
+        )
+        atexit.register(report.fail_at_exit)
+        return report
+
+    @functools.cached_property
+    def _capture_stream(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True)
+
+    def capture(self, body: Callable[[], None], allocator: Allocator) -> Callable[[], None]:
+        outer, ordinary = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
+
+        def allocate(size: int) -> Any:
+            with outer, cupy.cuda.using_allocator(ordinary):
+                address, owner = allocator(size) if size else (0, None)
+            return self._pointer(owner, address, size)
+
+        with self._capture_stream as stream, cupy.cuda.using_allocator(allocate):
+            stream.begin_capture()
+            try:
+                body()
+            except BaseException:
+                with contextlib.suppress(runtime.CUDARuntimeError):
+                    stream.end_capture()
+                raise
+            return stream.end_capture().launch
+
+    def follow_last_graph(self) -> None:
+        stream = cupy.cuda.get_current_stream()
+        if self._last_stream is not None and self._last_stream.ptr != stream.ptr:
+            stream.wait_event(self._last_stream.record())
+        self._last_stream = stream
+
+    def is_captured_by_user(self) -> bool:
+        stream = cupy.cuda.get_current_stream()
+        return bool(stream.ptr and stream.is_capturing())

@@ -5,14 +5,23 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
 from cupy.cuda import runtime
+from cupy.cuda.pinned_memory import is_memory_pinned
 
-from kusari.extend import Array, BackendUnavailable, Collectives, Device, KernelTable, array_kernels
-from kusari_cuda import fused, nccl, special
+from kusari.extend import (
+    Array,
+    BackendUnavailable,
+    Collectives,
+    Device,
+    KernelTable,
+    Pass,
+    array_kernels,
+)
+from kusari_cuda import fused, generator, nccl, special
 from kusari_cuda.cupy_launcher import CupyLauncher
 from kusari_cuda.options import Options
 
@@ -23,6 +32,7 @@ class CupyDevice(Device):
     Attributes:
         index: Its number among the visible GPUs.
         device: Its ``cupy.cuda.Device``.
+        gpu: What launches its kernels.
     """
 
     kind = "gpu"
@@ -32,20 +42,23 @@ class CupyDevice(Device):
     def __init__(self, index: int, alone: bool) -> None:
         self.name, self.index, self.device = f"@cupy:{index}", index, cupy.cuda.Device(index)
         self._alone = alone
-        self._gpu = CupyLauncher()
+        self.gpu = CupyLauncher(index)
         self._table_for = functools.lru_cache(maxsize=32)(self._build_table)
+        generator.install(index)
         if seed := os.environ.get("CHAINER_SEED"):
             self.seed(int(seed))
 
     def from_host(self, array: Array) -> Array:
         """Stage the array in pinned memory, and return without waiting for the copy."""
         with self.create_context():
+            if is_memory_pinned(array.ctypes.data):  # CuPy would read it later, where it lies
+                array = array.copy("K")
             return cupy.asarray(array)
 
     def to_host(self, array: Array) -> Array:
         with self.create_context():
             host = array.get()
-            self._gpu.index_report.raise_pending()
+            self.gpu.index_report.raise_pending()
         return host
 
     def is_array_supported(self, array: Any) -> bool:
@@ -65,8 +78,7 @@ class CupyDevice(Device):
 
     def synchronize(self) -> None:
         with self.create_context():
-            runtime.deviceSynchronize()
-            self._gpu.index_report.raise_pending()
+            self.gpu.index_report.raise_pending(wait=True)
 
     def seed(self, seed: int) -> None:
         with self.create_context():
@@ -74,11 +86,11 @@ class CupyDevice(Device):
 
     def random_state(self) -> Any:
         with self.create_context():
-            return {"key": self._gpu.random_key}
+            return {"key": self.gpu.random_key}
 
     def set_random_state(self, state: Any) -> None:
         with self.create_context():
-            self._gpu.random_key = int(state["key"])
+            self.gpu.random_key = int(state["key"])
 
     def open_collectives(
         self, rank: int, size: int, allgather: Callable[[Any], list[Any]]
@@ -97,16 +109,21 @@ class CupyDevice(Device):
 
         return on_this_gpu
 
+    def fusion_passes(self) -> Sequence[Pass]:
+        from kusari_cuda import fusion
+
+        return fusion.passes_for(self.gpu)
+
     def kernel_table(self) -> KernelTable:
         return self._table_for(Options.current())
 
     def _build_table(self, options: Options) -> KernelTable:
         own = KernelTable("cuda", array_kernels(cupy))
-        fused.register(own, self._gpu, options)
+        fused.register(own, self.gpu, options)
         special.register(own)
         if options.use_cudnn != "never":
             from kusari_cuda import dnn
 
             with contextlib.suppress(BackendUnavailable):  # `kusari doctor` gives the reason
-                return dnn.build_table(own, self._gpu, options)
+                return dnn.build_table(own, self.gpu, options)
         return own

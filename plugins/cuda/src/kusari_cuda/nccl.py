@@ -20,7 +20,7 @@ class NcclCollectives(Collectives):
 
     def allreduce(self, vector: Array) -> None:
         nccl, pointer = self._cuda.nccl, vector.data.ptr
-        dtype = {2: nccl.NCCL_FLOAT16, 4: nccl.NCCL_FLOAT32, 8: nccl.NCCL_FLOAT64}[vector.itemsize]
+        dtype = getattr(nccl, f"NCCL_{vector.dtype.name.upper()}")
         with self._device.create_context():
             stream = self._cuda.get_current_stream().ptr
             self._comm.allReduce(pointer, pointer, vector.size, dtype, nccl.NCCL_SUM, stream)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from kusari.extend import config
+from kusari.extend import config, is_half
 
 FLAG_LEVELS = ("always", "auto", "never")
 
@@ -29,4 +29,4 @@ class Options(NamedTuple):
     def allows_tensor_cores(self, dtype: numpy.dtype[Any]) -> bool:
         """For float32 they round the factors to TF32, so only 'always' allows that."""
         level = self.use_cudnn_tensor_core
-        return level == "always" or (level == "auto" and dtype == numpy.float16)
+        return level == "always" or (level == "auto" and is_half(dtype))

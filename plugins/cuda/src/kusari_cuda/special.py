@@ -8,8 +8,7 @@ from collections.abc import Callable
 import cupy
 import cupyx
 
-from kusari.extend import Array, KernelTable, array_kernels, config
-from kusari_cuda.fused.launcher import accumulator
+from kusari.extend import Array, KernelTable, accumulator_dtype, array_kernels
 
 _NAMES = "erfc erfcx erfinv erfcinv ndtr ndtri log_ndtr gammaln digamma polygamma zeta"
 
@@ -18,18 +17,17 @@ def _from_cupyx(name: str) -> Callable[..., Array]:
     def kernel(*operands: Array) -> Array:
         function = getattr(importlib.import_module("cupyx.scipy.special"), name)
         dtype = operands[-1].dtype
-        wide = [x.astype(accumulator(dtype), copy=False) for x in operands]
+        wide = [x.astype(accumulator_dtype(dtype), copy=False) for x in operands]
         return function(*wide).astype(dtype, copy=False)
 
     return kernel
 
 
-def _raising_under_debug(name: str) -> Callable[[Array], Array]:
+def _raising(name: str) -> Callable[[Array], Array]:
     inherited = array_kernels(cupy).kernels[name]
 
     def kernel(a: Array) -> Array:
-        # To learn that a matrix is singular is to wait for the GPU.
-        with cupyx.errstate(linalg="raise" if config.debug else "ignore"):
+        with cupyx.errstate(linalg="raise"):  # which waits for the GPU
             return inherited(a)
 
     return kernel
@@ -40,4 +38,4 @@ def register(table: KernelTable) -> None:
     for name in _NAMES.split():
         table[name] = _from_cupyx(name)
     for name in ("inv", "cholesky"):
-        table[name] = _raising_under_debug(name)
+        table[name] = _raising(name)

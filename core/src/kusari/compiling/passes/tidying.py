@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
+from typing import Any
 
+from kusari.compiling.passes.aliasing import Aliases
 from kusari.compiling.recorder import kernel_call
 from kusari.plan import Call, Plan, Value
 from kusari.trees import mapped
 
 
-def _renamed(call: Call, names: dict[Value, Value]) -> Call:
+def renamed(call: Call, names: dict[Value, Value]) -> Call:
+    """The call with other values among its arguments."""
     if names.keys().isdisjoint(call.reads):
         return call
     args = mapped(lambda leaf: names.get(leaf, leaf) if type(leaf) is Value else leaf, call.args)
-    return dataclasses.replace(call, args=args)
+    updates = tuple(names.get(each, each) for each in call.updates)
+    return dataclasses.replace(call, args=args, updates=updates)
 
 
 def _is_idle(call: Call) -> bool:
@@ -30,7 +35,7 @@ def drop_idle_views(plan: Plan) -> None:
     names: dict[Value, Value] = {}
     calls = []
     for call in plan.calls:
-        call = _renamed(call, names)
+        call = renamed(call, names)
         if _is_idle(call):
             names[call.result] = call.args[0]
         else:
@@ -44,19 +49,49 @@ def unfold_accumulations(plan: Plan) -> None:
     A sum that writes nothing can be dropped, moved and fused; and as the target dies in it, an
     executor may still compute it in place.
     """
+    aliases, last_use, shown_by = Aliases(plan), dict[Value, int](), defaultdict(list)
+    for place, reads in enumerate([*(call.reads for call in plan.calls), plan.outputs]):
+        last_use.update(dict.fromkeys(reads, place))
+    for value in last_use:
+        for base in aliases.bases([value]):
+            shown_by[base].append(value)
+    made_at = {value: place for place, call in enumerate(plan.calls) for value in call.makes}
+    given = {*plan.inputs, *plan.constants}
+    given.update(
+        value for call in plan.calls if call.calls_back for value in call.reads + call.makes
+    )
+
+    def is_alone(target: Value, place: int) -> bool:
+        bases = aliases.bases([target])
+        others = (each for base in bases for each in shown_by[base] if each is not target)
+        earlier = (each for each in others if made_at.get(each, -1) < place)
+        return given.isdisjoint(bases) and all(last_use[each] < place for each in earlier)
+
     names: dict[Value, Value] = {}
-    private: set[Value] = set()
     for place, recorded in enumerate(plan.calls):
-        call = _renamed(recorded, names)
-        if call.kernels and call.name == "accumulate" and call.args[0] in private:
+        call = renamed(recorded, names)
+        if call.kernels and call.name == "accumulate" and is_alone(recorded.args[0], place):
             total = names[recorded.args[0]] = call.args[0].like()
             call = kernel_call(call.kernels, "add", call.args, total, call.place)
-        if call.view:
-            private.difference_update(call.reads)
-        else:
-            private.update(call.makes)
         plan.calls[place] = call
     plan.outputs = [names.get(each, each) for each in plan.outputs]
+
+
+def share_casts(plan: Plan) -> None:
+    """Convert an array to a dtype only once, as long as nothing is written in between."""
+    aliases, names, calls = Aliases(plan), dict[Value, Value](), []
+    known: dict[tuple[Value, Any], Value] = {}
+    for recorded in plan.calls:
+        call = renamed(recorded, names)
+        if call.writes:
+            known.clear()
+        elif call.kernels and call.name == "astype" and aliases.is_private(call.result):
+            first = known.setdefault((call.args[0], call.result.dtype), call.result)
+            if first is not call.result:
+                names[call.result] = first
+                continue
+        calls.append(call)
+    plan.calls = calls
 
 
 def drop_dead_work(plan: Plan) -> None:

@@ -61,6 +61,7 @@ INLINE void each_row(const Problem& p, Index length, Body body) {
 #define EACH_KEY(c) for (Index c = threadIdx.x; c < seen; c += 32)
 
 // Of the weights (batch, heads, queries, keys), those that the mask hides are never touched.
+// With a null y, only the weights are computed.
 KERNEL attend(const Problem p, T* y, A* weights, const T* query, const T* key, const T* value,
               double scale) {
   each_row(p, p.query.length, [&](const Head& h, Index row) {
@@ -73,7 +74,7 @@ KERNEL attend(const Problem p, T* y, A* weights, const T* query, const T* key, c
     total = across_warp(total, Plus{});
     EACH_KEY(c) w[c] /= total;
     __syncwarp();
-    h.mix(y + h.start(p.output, row), w, 1, value, p.value, 0, seen, 1);
+    if (y) h.mix(y + h.start(p.output, row), w, 1, value, p.value, 0, seen, 1);
   });
 }
 

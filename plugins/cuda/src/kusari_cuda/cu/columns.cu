@@ -37,23 +37,24 @@ INLINE Vec<N> down_block(Vec<N> value) {
 }
 
 // How many blocks of each strip of columns have finished. Launches take the slots in turn, so that
-// those on different streams keep apart, and each leaves its slot at zero.
+// those on different streams keep apart, and each leaves its slot at zero. Graphs, which run one at
+// a time, have the last slot.
 constexpr int SLOTS = 1024, MAX_SHARED_STRIPS = 512;
 __device__ unsigned arrivals[SLOTS][MAX_SHARED_STRIPS];
 
 // Whether the strip's other blocks have all been here. If so, what they wrote can be read.
-INLINE bool arrives_last(Index launch) {
+INLINE bool arrives_last(Index slot) {
   __shared__ bool last;
   __threadfence();
   __syncthreads();
   if (threadIdx.x == 0 && threadIdx.y == 0)
-    last = atomicInc(&arrivals[launch % SLOTS][blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
+    last = atomicInc(&arrivals[slot][blockIdx.x], gridDim.y - 1) == gridDim.y - 1;
   __syncthreads();
   __threadfence();
   return last;
 }
 
-#define SUMMING const Matrix m, A *partial, Index launch
+#define SUMMING const Matrix m, A *partial, Index slot
 
 // Two sums down each column, in a fixed order: each block leaves its own in `partial`
 // (gridDim.y, 2, columns), and the last one adds those up. `prepare(lanes, column)` returns
@@ -78,7 +79,7 @@ INLINE void sum_down(SUMMING, Prepare prepare, Finish finish) {
         store(partial + 2 * blockIdx.y * m.columns + c, first);
         store(partial + (2 * blockIdx.y + 1) * m.columns + c, second);
       }
-      if (!arrives_last(launch)) return;
+      if (!arrives_last(slot)) return;
       first = second = splat<N>(0);
 #pragma unroll 4
       for (Index s = threadIdx.y; active && s < gridDim.y; s += blockDim.y) {
@@ -115,7 +116,7 @@ KERNEL column_sums(SUMMING, const T* x, T* y) {
       EACH_LANE(i) sum[i] += v[i];
     };
   };
-  sum_down(m, partial, launch, prepare, [&](Index c, A sum, A) { y[c] = T(sum); });
+  sum_down(m, partial, slot, prepare, [&](Index c, A sum, A) { y[c] = T(sum); });
 }
 
 KERNEL add_bias(const Matrix m, T* y, const T* bias) {
@@ -140,7 +141,7 @@ KERNEL layer_norm_sums(SUMMING, const T* x, const T* gy, const A* saved, T* ggam
       EACH_LANE(i) scaled[i] += g[i] * (v[i] - moments[0]) * moments[1], plain[i] += g[i];
     };
   };
-  sum_down(m, partial, launch, prepare,
+  sum_down(m, partial, slot, prepare,
            [&](Index c, A scaled, A plain) { ggamma[c] = T(scaled), gbeta[c] = T(plain); });
 }
 
@@ -164,7 +165,7 @@ KERNEL batch_norm_moments(SUMMING, const T* x, A* saved, void* running_mean, voi
       EACH_LANE(i) sum[i] += v[i] - origin[i], squares[i] += (v[i] - origin[i]) * (v[i] - origin[i]);
     };
   };
-  sum_down(m, partial, launch, prepare, [&](Index c, A sum, A squares) {
+  sum_down(m, partial, slot, prepare, [&](Index c, A sum, A squares) {
     const A shift = sum / m.rows, mean = pivot(x, m, c) + shift;
     const A var = larger(squares / m.rows - shift * shift, 0);
     saved[c] = mean;
@@ -208,7 +209,7 @@ KERNEL batch_norm_grad_sums(SUMMING, const T* x, const T* gy, const A* saved, vo
       EACH_LANE(i) scaled[i] += g[i] * (v[i] - mean[i]), plain[i] += g[i];
     };
   };
-  sum_down(m, partial, launch, prepare, [&](Index c, A scaled, A plain) {
+  sum_down(m, partial, slot, prepare, [&](Index c, A scaled, A plain) {
     write(ggamma, wide, c, sums[c] = scaled * saved[m.columns + c]);
     write(gbeta, wide, c, sums[m.columns + c] = plain);
   });

@@ -1,34 +1,50 @@
-// Shared by every module. A module is compiled once for each dtype, which KUSARI_BITS names.
+// Shared by every module. A module is compiled once for each dtype, which KUSARI_DTYPE names.
 //
 // Every kernel parameter has 64 bits (a pointer, an Index or a double) or is a struct of Indexes,
 // because that is how Python's None, int and float arrive. Arrays are dense and 16-byte aligned
 // unless a kernel says otherwise. No header is included, which keeps compilation short.
 
 typedef long long Index;
+typedef float float32;
+typedef double float64;
 
-// T is what arrays hold, and A is what arithmetic is done in.
-#if KUSARI_BITS == 64
-typedef double T;
-typedef double A;
-#else
-typedef float A;
-#if KUSARI_BITS == 32
-typedef float T;
-#elif defined(__CUDACC__)
-struct T {
+#ifdef __CUDACC__
+struct float16 {
   unsigned short bits;
-  T() = default;
-  __device__ explicit T(float v) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(v)); }
+  float16() = default;
+  __device__ explicit float16(float v) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(v)); }
   __device__ explicit operator float() const {
     float v;
     asm("cvt.f32.f16 %0, %1;" : "=f"(v) : "h"(bits));
     return v;
   }
+  __device__ explicit operator double() const { return float(*this); }
 };
 #else
-typedef _Float16 T;
+typedef _Float16 float16;
 #endif
+
+struct bfloat16 {
+  unsigned short bits;
+  bfloat16() = default;
+  __device__ explicit bfloat16(float v) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(v));
+#else
+    const unsigned word = __float_as_int(v);
+    bits = v != v ? 0x7fff : (word + 0x7fff + (word >> 16 & 1)) >> 16;
 #endif
+  }
+  __device__ explicit operator float() const { return __int_as_float(unsigned(bits) << 16); }
+  __device__ explicit operator double() const { return float(*this); }
+};
+
+template <class Stored> struct Accumulator { typedef float type; };
+template <> struct Accumulator<double> { typedef double type; };
+
+// T is what arrays hold, and A is what arithmetic is done in.
+typedef KUSARI_DTYPE T;
+typedef Accumulator<T>::type A;
 
 #define KERNEL extern "C" __global__ void
 #define INLINE __device__ __forceinline__
@@ -91,3 +107,10 @@ INLINE Index thread_index() { return Index(blockIdx.x) * blockDim.x + threadIdx.
 INLINE A infinity() { return A(__int_as_float(0x7f800000)); }
 INLINE A logistic(A x) { return A(1) / (A(1) + exp(-x)); }
 INLINE A larger(A a, A b) { return a > b || a != a ? a : b; }  // keeps NaN, as NumPy does
+
+// A number that changes from launch to launch. In a graph, whose arguments are fixed, it is read
+// from memory, and `live` is not null.
+template <class Number>
+INLINE Number current(const Number* live, int position, Number given) {
+  return live ? live[position] : given;
+}

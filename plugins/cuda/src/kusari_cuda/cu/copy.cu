@@ -43,10 +43,21 @@ struct Parts {
   Index address[MAX_PARTS];
 };
 
-// Joins gridDim.y arrays of one shape and one set of strides, which take turns to give `run` units.
-KERNEL interleave(char* target, const Parts parts, Index run, const Walk walk, Index size) {
+// Of `count` arrays of one shape and one set of strides, which take turns to give `run` units, this
+// copies gridDim.y, from number `first` on.
+KERNEL interleave(char* target, const Parts parts, Index first, Index count, Index run,
+                  const Walk walk, Index size) {
   if (thread_index() >= size) return;
   const unsigned position = thread_index(), turn = position / unsigned(run);
-  const Index to = (Index(turn) * gridDim.y + blockIdx.y) * run + position % unsigned(run);
+  const Index to = (turn * count + first + blockIdx.y) * run + position % unsigned(run);
   move_unit(target, to, reinterpret_cast<const char*>(parts.address[blockIdx.y]), position, walk);
 }
+
+constexpr int MAX_WORDS = 64;
+
+struct Words {
+  Index at[MAX_WORDS];
+};
+
+// Brings numbers to the GPU as a launch's arguments, which the host may change again at once.
+KERNEL set_words(Index* target, const Words words) { target[threadIdx.x] = words.at[threadIdx.x]; }

@@ -38,3 +38,20 @@ KERNEL embedding_grad(A* sums, const T* gy, const void* ids, Index bytes, Index 
   const Index target = table_position(ids, bytes, ignore, rows, width, at);
   if (target >= 0) atomicAdd(sums + target, A(gy[at]));
 }
+
+// The same in a fixed order. `order` sorts the ids, and the first of each run of equal ones adds up
+// the whole run.
+KERNEL sorted_embedding_grad(A* sums, const T* gy, const Index* order, const void* ids, Index bytes,
+                             Index ignore, Index rows, Index width, Index size) {
+  if (thread_index() >= size) return;
+  const Index first = thread_index() / width, column = thread_index() % width;
+  const auto target_of = [&](Index n) {
+    return table_position(ids, bytes, ignore, rows, width, order[n] * width + column);
+  };
+  const Index target = target_of(first);
+  if (target < 0 || (first && target_of(first - 1) == target)) return;
+  A sum = 0;
+  for (Index n = first; n < size / width && target_of(n) == target; ++n)
+    sum += A(gy[order[n] * width + column]);
+  sums[target] = sum;
+}

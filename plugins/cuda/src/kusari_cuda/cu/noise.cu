@@ -37,16 +37,17 @@ INLINE void mask(T* y, const T* x, Pack<bool, N> keep, double scale) {
   store(y, v);
 }
 
-KERNEL random_uniform(float* y, Index seed, Index size) {
-  const Pack<float, 4> draws = four_uniforms(seed);
+KERNEL random_uniform(float* y, const Index* live, Index seed, Index size) {
+  const Pack<float, 4> draws = four_uniforms(current(live, 0, seed));
   each_four(size, [&](auto lanes, Index at, int lane) {
     constexpr int N = decltype(lanes)::count;
     EACH_LANE(i) y[at + i] = draws[lane + i];
   });
 }
 
-KERNEL dropout(T* y, bool* keep, const T* x, double ratio, Index seed, Index size) {
-  const Pack<float, 4> draws = four_uniforms(seed);
+KERNEL dropout(T* y, bool* keep, const T* x, double ratio, const Index* live, Index seed,
+               Index size) {
+  const Pack<float, 4> draws = four_uniforms(current(live, 0, seed));
   each_four(size, [&](auto lanes, Index at, int lane) {
     constexpr int N = decltype(lanes)::count;
     Pack<bool, N> kept;

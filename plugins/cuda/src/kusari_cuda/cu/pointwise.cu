@@ -22,45 +22,17 @@ INLINE void map(T* y, const T* a, const T* b, double p, Index size, F f) {
     map(y, left, right, number, size, [](A a, A b, A p) -> A { return formula; });          \
   }
 
-INLINE A gelu_inner(A x) { return A(0.7978845608028654) * x * (1 + A(0.044715) * x * x); }
+#include "formulas.cuh"
 
-INLINE A gelu_cdf(A x, bool approximate) {
-  return A(0.5) * (1 + (approximate ? tanh(gelu_inner(x)) : erf(x * A(0.7071067811865476))));
+template <class To, class From>
+INLINE void convert(To* y, const From* x, Index size) {
+  const Index first = thread_index() * LANES;
+  if (first + LANES <= size) store(y + first, load<LANES>(x + first));
+  else ROLLED for (Index at = first; at < size; ++at) y[at] = To(A(x[at]));
 }
 
-INLINE A gelu_density(A x, bool approximate) {
-  if (!approximate) return A(0.3989422804014327) * exp(A(-0.5) * x * x);
-  const A t = tanh(gelu_inner(x));
-  return A(0.3989422804014327) * (1 - t * t) * (1 + A(3 * 0.044715) * x * x);
-}
-
-POINTWISE(add, a + b)
-POINTWISE(sub, a - b)
-POINTWISE(mul, a * b)
-POINTWISE(div, a / b)
-POINTWISE(neg, -a)
-POINTWISE(exp, exp(a))
-POINTWISE(log, log(a))
-POINTWISE(sqrt, sqrt(a))
-POINTWISE(erf, erf(a))
-
-// In each gradient, b is gy.
-POINTWISE(relu, larger(a, 0))
-POINTWISE(relu_grad, a > 0 ? b : 0)
-POINTWISE(leaky_relu, a > 0 ? a : a * p)
-POINTWISE(leaky_relu_grad, a > 0 ? b : b * p)
-POINTWISE(elu, a < 0 ? p * expm1(a) : a)
-POINTWISE(elu_grad, a < 0 ? b * p * exp(a) : b)
-POINTWISE(tanh, tanh(a))
-POINTWISE(tanh_grad, b * (1 - a * a))
-POINTWISE(sigmoid, logistic(a))
-POINTWISE(sigmoid_grad, b * a * (1 - a))
-POINTWISE(softplus, (larger(a * p, 0) + log1p(exp(-fabs(a * p)))) / p)
-POINTWISE(softplus_grad, b * logistic(a * p))
-POINTWISE(silu, a * logistic(a))
-POINTWISE(silu_grad, b * logistic(a) * (1 + a * logistic(-a)))
-POINTWISE(gelu, a * gelu_cdf(a, p != 0))
-POINTWISE(gelu_grad, b * (gelu_cdf(a, p != 0) + a * gelu_density(a, p != 0)))
+KERNEL widen(A* y, const T* x, Index size) { convert(y, x, size); }
+KERNEL narrow(T* y, const A* x, Index size) { convert(y, x, size); }
 
 // A unit's candidate and its input, forget and output gates, after their activations.
 INLINE Vec<4> lstm_gates(const T* x, Index unit) {

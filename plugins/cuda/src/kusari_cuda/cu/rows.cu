@@ -138,8 +138,8 @@ KERNEL attention_weights(const Matrix m, T* y, const T* scores, const T* bias, c
     const Index visible = visible_keys(m, query, first_sees);
     const Index offset = head / h.heads * h.stride[0] + head % h.heads * h.stride[1] + query * h.stride[2];
     const auto score = [&](A v, Index c) {
-      if (c >= visible) return -infinity();
-      return v * A(scale) + (bias ? A(bias[offset + c * h.stride[3]]) : A(0));
+      const A shift = c >= visible ? -infinity() : bias ? A(bias[offset + c * h.stride[3]]) : A(0);
+      return shift == -infinity() ? shift : v * A(scale) + shift;
     };
     const Vec<2> e = row.exponentials(scores, visible, score);
     const bool blind = e[0] == -infinity();

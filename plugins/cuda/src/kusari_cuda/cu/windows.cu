@@ -102,10 +102,14 @@ KERNEL max_pool(const Geometry g, T* y, unsigned short* winners, const T* x) {
     constexpr int N = decltype(lanes)::count;
     Vec<N> best = splat<N>(-infinity());
     Pack<unsigned short, N> winner = {};
+    bool first = true;  // the first real element wins even if it is minus infinity
     each_tap(g, p, [&](int tap, Index at) {
       if (at < 0) return;
       const Vec<N> v = load<N>(x + at);
-      EACH_LANE(i) if (!(v[i] <= best[i]) && best[i] == best[i]) best[i] = v[i], winner[i] = tap;
+      EACH_LANE(i) {
+        if (first || (!(v[i] <= best[i]) && best[i] == best[i])) best[i] = v[i], winner[i] = tap;
+      }
+      first = false;
     });
     store(y + p.flat * g.channels + p.channel, best);
     pack_at<N>(winners + p.flat * g.channels + p.channel) = winner;

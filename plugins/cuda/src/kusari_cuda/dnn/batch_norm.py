@@ -6,7 +6,7 @@ import ctypes
 import math
 from typing import Any
 
-from kusari.extend import Array, Cache, KernelTable, Shape
+from kusari.extend import Array, Cache, KernelTable, Shape, is_bfloat16
 from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.dnn import library
 from kusari_cuda.dnn.session import Sessions
@@ -50,6 +50,8 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
     mode = _SPATIAL_PERSISTENT if options.cudnn_fast_batch_normalization else _SPATIAL
 
     def plan_for(x: Array, gamma: Array) -> _Plan:
+        if is_bfloat16(x.dtype):
+            raise Unsupported("bfloat16")
         if gamma.itemsize == 2:
             raise Unsupported("float16 statistics")
         if x.size <= x.shape[1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy
@@ -28,6 +29,8 @@ def build_plan(
 ) -> Graph:
     """Plan 'fprop' (x, W, y), 'dgrad' (gy, W, gx) or 'wgrad' (x, gy, gW) for those ``shapes``."""
     size = shapes[2 if operation == "dgrad" else 0][2:]
+    if max(map(math.prod, shapes)) >= 2**31:
+        raise Unsupported("too large for cuDNN's 32-bit sizes")
     if len(size) > 3:
         raise Unsupported("more than three spatial axes")
     # With uneven padding, cuDNN 9.19 gave wrong filter gradients on a Hopper GPU.

@@ -16,7 +16,11 @@ from kusari.extend import Array, Shape
 from kusari_cuda.declining import Unsupported
 from kusari_cuda.options import Options
 
-_TYPES = {2: cudnn.data_type.HALF, 4: cudnn.data_type.FLOAT}
+_TYPES = {
+    "float16": cudnn.data_type.HALF,
+    "bfloat16": cudnn.data_type.BFLOAT16,
+    "float32": cudnn.data_type.FLOAT,
+}
 _AUTOTUNE_CANDIDATES, _AUTOTUNE_RUNS = 10, 3
 
 
@@ -38,7 +42,7 @@ class Graph:
 
     def __init__(self, target: Any, dtype: numpy.dtype[Any], options: Options) -> None:
         self.operations = cudnn.pygraph(
-            io_data_type=_TYPES[dtype.itemsize],
+            io_data_type=_TYPES[dtype.name],
             intermediate_data_type=cudnn.data_type.FLOAT,
             compute_data_type=cudnn.data_type.FLOAT,
             **{"handle" if isinstance(target, int) else "device_property": target},
@@ -47,17 +51,17 @@ class Graph:
         self._numbers = itertools.count(1)
         self.choices: list[Choice] = []
 
-    def input(self, shape: Shape, strides: Shape, itemsize: int = 0) -> Any:
+    def input(self, shape: Shape, strides: Shape, dtype: Any = None) -> Any:
         """Declare the next tensor as an input. Its ``strides`` are in bytes."""
-        itemsize = itemsize or self._dtype.itemsize
-        steps = [stride // itemsize for stride in strides]
-        return self.operations.tensor(shape, steps, _TYPES[itemsize], uid=next(self._numbers))
+        dtype = dtype or self._dtype
+        steps = [stride // dtype.itemsize for stride in strides]
+        return self.operations.tensor(shape, steps, _TYPES[dtype.name], uid=next(self._numbers))
 
-    def output(self, tensor: Any, shape: Shape, strides: Shape, itemsize: int = 0) -> None:
+    def output(self, tensor: Any, shape: Shape, strides: Shape, dtype: Any = None) -> None:
         """Declare an operation's result as the next tensor."""
-        itemsize = itemsize or self._dtype.itemsize
-        tensor.set_output(True).set_data_type(_TYPES[itemsize]).set_uid(next(self._numbers))
-        tensor.set_dim(shape).set_stride([stride // itemsize for stride in strides])
+        dtype = dtype or self._dtype
+        tensor.set_output(True).set_data_type(_TYPES[dtype.name]).set_uid(next(self._numbers))
+        tensor.set_dim(shape).set_stride([stride // dtype.itemsize for stride in strides])
 
     def _barred_notes(self) -> Iterator[Any]:
         note = cudnn.numerical_note

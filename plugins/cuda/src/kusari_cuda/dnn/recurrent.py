@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
 import numpy
 
-from kusari.extend import Array, Cache, KernelTable, Shape, config
+from kusari.extend import Array, Cache, KernelTable, Shape, config, is_bfloat16
 from kusari_cuda.declining import Unsupported, declining
 from kusari_cuda.dnn import library
 from kusari_cuda.dnn.library import DATA_TYPES, ints
 from kusari_cuda.dnn.session import Sessions
-from kusari_cuda.fused.launcher import Launcher
+from kusari_cuda.fused.launcher import FLOAT32, Launcher
+from kusari_cuda.fused.pointwise import convert
 from kusari_cuda.handles import Handle
 from kusari_cuda.options import Options
 
@@ -90,6 +92,8 @@ class _Run:
         cell: str,
         training: bool,
     ) -> None:
+        if gpu.thread.capture is not None:
+            raise RuntimeError("cuDNN's recurrent layers read their lengths from the host")
         self.gpu, self.sessions, self.cudnn = gpu, sessions, library.load()
         (batch, units), itemsize, session = state[0].shape, x.itemsize, sessions.value
         key = cell, x.shape[1], units, itemsize, options.allows_tensor_cores(x.dtype)
@@ -162,8 +166,27 @@ class _Run:
 def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Options) -> None:
     """Add the kernels to ``table``."""
 
+    def converted(tree: Any, source: Any, target: Any) -> Any:
+        if type(tree) is tuple:
+            return tuple(converted(each, source, target) for each in tree)
+        return (
+            convert(gpu, tree, target) if hasattr(tree, "dtype") and tree.dtype == source else tree
+        )
+
+    def widening(kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """bfloat16 is computed in float32, which also keeps the digits of the state."""
+
+        @functools.wraps(kernel)
+        def call(*args: Any) -> Any:
+            if not is_bfloat16(dtype := args[0].dtype):
+                return kernel(*args)
+            return converted(kernel(*converted(args, dtype, FLOAT32)), FLOAT32, dtype)
+
+        return call
+
     @table.kernel
     @declining
+    @widening
     def rnn(x: Array, state: State, weights: State, batch_sizes: Shape, cell: str) -> Any:
         if not (x.size and state[0].size):
             return NotImplemented
@@ -173,6 +196,7 @@ def register(table: KernelTable, gpu: Launcher, sessions: Sessions, options: Opt
 
     @table.kernel
     @declining
+    @widening
     def rnn_grad(
         x: Array,
         state: State,

@@ -19,7 +19,8 @@ PLANS_KEPT = 1024
 class Session:
     """A handle that follows CuPy's current stream, and a bounded cache of plans."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: Launcher) -> None:
+        self._gpu = gpu
         self._handle = Handle(cudnn.create_handle(), cudnn.destroy_handle)
         self._stream = 0
         self._plans = functools.lru_cache(PLANS_KEPT)(self._build)
@@ -44,6 +45,7 @@ class Session:
         plan = self._plans(build, *key)
         if type(plan) is str:
             raise Unsupported(plan)
+        self._gpu.keep((self._handle, plan))
         return plan
 
 
@@ -53,4 +55,4 @@ Sessions = PerThread[Session]
 @functools.cache
 def sessions_of(gpu: Launcher) -> Sessions:
     """The sessions that all tables of a GPU share."""
-    return PerThread(Session)
+    return PerThread(functools.partial(Session, gpu))

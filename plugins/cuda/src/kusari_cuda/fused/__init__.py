@@ -12,13 +12,13 @@ from kusari_cuda.fused import (
     steps,
     windows,
 )
-from kusari_cuda.fused.launcher import FLOAT32, Launcher
+from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.options import Options
 
 
 def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
     """Add all of them to ``table``."""
-    for family in (pointwise, copies, rows, columns, windows, lookup, steps):
+    for family in (pointwise, copies, rows, columns, windows, steps):
         family.register(table, gpu)
-    for multiplying in (products, attention):
-        multiplying.register(table, gpu, tf32=options.allows_tensor_cores(FLOAT32))
+    for flagged in (products, attention, lookup):
+        flagged.register(table, gpu, options)

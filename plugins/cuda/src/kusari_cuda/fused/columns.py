@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
-from kusari.extend import Array, Axes, Cache, KernelTable, Shape, is_float
+from kusari.extend import Array, Axes, Cache, KernelTable, Shape, accumulator_dtype, is_float
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import THREADS, Launcher
 
 _SUMMING_BLOCKS = 792  # six for each multiprocessor of an H100; at most 2 * MAX_SHARED_STRIPS
 _UPDATING_BLOCKS = 16384
 _WIDEST = 8
-_launches = itertools.count()
 
 
 @layout.cached
@@ -29,7 +27,7 @@ def update(gpu: Launcher, name: str, columns: int, y: Array, *args: Any) -> Arra
     """Run a kernel that sets each element of ``y``, whose innermost axis has ``columns``."""
     if y.size:
         grid, block, matrix = _geometry(y.size, columns, y.itemsize, _UPDATING_BLOCKS)
-        gpu.function(name, y.itemsize)(grid, block, (matrix, y, *args))
+        gpu.function(name, y.dtype)(grid, block, (matrix, y, *args))
     return y
 
 
@@ -43,7 +41,7 @@ def sum_down(gpu: Launcher, name: str, columns: int, x: Array, *args: Any) -> No
     itemsize = x.itemsize
     grid, block, matrix = _geometry(x.size, columns, itemsize, _SUMMING_BLOCKS)
     partial = gpu.pairs(grid[1] * columns, itemsize) if grid[1] > 1 else None
-    gpu.function(name, itemsize)(grid, block, (matrix, partial, next(_launches), x, *args))
+    gpu.function(name, x.dtype)(grid, block, (matrix, partial, gpu.arrival_slot(), x, *args))
 
 
 def sum_rows(gpu: Launcher, x: Array, shape: Shape) -> Array:
@@ -51,6 +49,18 @@ def sum_rows(gpu: Launcher, x: Array, shape: Shape) -> Array:
     y = gpu.empty(shape, x.dtype)
     sum_down(gpu, "columns.column_sums", y.size, x, y)
     return y
+
+
+def moments(gpu: Launcher, x: Array, mean: Array, var: Array, eps: float, decay: float) -> Array:
+    """The channels' means and inverse deviations, (2, C), for a packed, non-empty ``x``.
+
+    Running statistics that are not ``None`` are contiguous, and are updated.
+    """
+    channels, wide = x.shape[1], int(mean is not None and mean.itemsize != x.itemsize)
+    saved = gpu.empty((2, channels), accumulator_dtype(x.dtype))
+    args = saved, mean, var, wide, float(eps), float(decay)
+    sum_down(gpu, "columns.batch_norm_moments", channels, x, *args)
+    return saved
 
 
 def register(table: KernelTable, gpu: Launcher) -> None:
@@ -66,13 +76,6 @@ def register(table: KernelTable, gpu: Launcher) -> None:
             return NotImplemented
         return sum_rows(gpu, x, tuple([1 if i in axes else n for i, n in enumerate(x.shape)]))
 
-    def moments(x: Array, mean: Array, var: Array, eps: float, decay: float) -> Cache:
-        channels, wide = x.shape[1], int(mean is not None and mean.itemsize != x.itemsize)
-        saved = gpu.pairs(channels, x.itemsize)
-        args = saved, mean, var, wide, float(eps), float(decay)
-        sum_down(gpu, "columns.batch_norm_moments", channels, x, *args)
-        return saved
-
     def normalize(x: Array, gamma: Array, beta: Array, statistics: Any, eps: float) -> Array:
         shape, wide = x.shape, int(gamma.itemsize != x.itemsize)
         args = x, gpu.packed(gamma), gpu.packed(beta), *statistics, wide, float(eps)
@@ -86,7 +89,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         if not x.size or not (mean is None or mean.strides == var.strides == (mean.itemsize,)):
             return NotImplemented
         x = gpu.packed(x, 1)
-        saved = moments(x, mean, var, eps, decay)
+        saved = moments(gpu, x, mean, var, eps, decay)
         return normalize(x, gamma, beta, (saved, None, None), eps), saved
 
     @table.kernel
@@ -101,7 +104,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         if not x.size:
             return NotImplemented
         x, gy, channels, dtype = gpu.packed(x, 1), gpu.packed(gy, 1), gamma.size, gamma.dtype
-        saved = moments(x, None, None, eps, 0) if cache is None else cache
+        saved = moments(gpu, x, None, None, eps, 0) if cache is None else cache
         ggamma, gbeta = gpu.empty((channels,), dtype), gpu.empty((channels,), dtype)
         sums, wide = gpu.pairs(channels, x.itemsize), int(dtype.itemsize != x.itemsize)
         name = "columns.batch_norm_grad_sums"

@@ -8,7 +8,7 @@ from typing import Any
 
 from kusari.extend import Array, KernelTable, Shape
 from kusari_cuda.fused import layout
-from kusari_cuda.fused.launcher import THREADS, Launcher
+from kusari_cuda.fused.launcher import FLOAT32, THREADS, Launcher
 
 _MAX_PARTS = 32  # as in copy.cu
 
@@ -30,15 +30,26 @@ def register(table: KernelTable, gpu: Launcher) -> None:
     def concat(xs: Sequence[Array], axis: int) -> Any:
         first, count = xs[0], len(xs)
         shape, strides, itemsize = first.shape, first.strides, first.itemsize
-        if count > _MAX_PARTS or not first.size or len({(x.shape, x.strides) for x in xs}) > 1:
-            return NotImplemented
         addresses, run = list(map(gpu.address, xs)), itemsize * math.prod(shape[axis:])
         dense = layout.innermost(shape, -1, itemsize)
-        plan = layout.walk(shape, strides, dense, itemsize, math.gcd(16, run, *addresses))
-        if plan is None:
+        alike = first.size and len({(x.shape, x.strides) for x in xs}) == 1
+        plan = alike and layout.walk(shape, strides, dense, itemsize, math.gcd(16, run, *addresses))
+        if not plan and gpu.thread.capture is None:
             return NotImplemented
-        y = gpu.empty((*shape[:axis], count * shape[axis], *shape[axis + 1 :]), first.dtype)
-        parts = layout.struct(addresses + [0] * (_MAX_PARTS - count))
-        args = y, parts, run * plan[1] // first.nbytes, *plan
-        gpu.function("copy.interleave", 4)((-(-plan[1] // THREADS), count), (THREADS,), args)
+        length = sum(x.shape[axis] for x in xs)
+        y = gpu.empty((*shape[:axis], length, *shape[axis + 1 :]), first.dtype)
+        if plan:
+            function, units = (
+                gpu.function("copy.interleave", FLOAT32),
+                run * plan[1] // first.nbytes,
+            )
+            for start in range(0, count, _MAX_PARTS):
+                some = addresses[start : start + _MAX_PARTS]
+                parts = layout.struct(some + [0] * (_MAX_PARTS - len(some)))
+                grid = -(-plan[1] // THREADS), len(some)
+                function(grid, (THREADS,), (y, parts, start, count, units, *plan))
+            return y
+        start = 0
+        for x in xs:  # CuPy would send a list of addresses, which a graph cannot hold
+            y[(slice(None),) * axis + (slice(start, start := start + x.shape[axis]),)] = x
         return y

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy
 
 from kusari.extend import Array, Shape
-from kusari_cuda.fused import layout
+from kusari_cuda.fused import layout, sources
 from kusari_cuda.fused.index_report import IndexReport
 
 FLOAT32 = numpy.dtype(numpy.float32)
@@ -17,9 +20,26 @@ THREADS = 256
 Function = Callable[[Shape, Shape, tuple[Any, ...]], None]
 
 
-def accumulator(dtype: numpy.dtype[Any]) -> numpy.dtype[Any]:
-    """The dtype that the CUDA sources call ``A``."""
-    return FLOAT32 if dtype.itemsize == 2 else dtype
+#: Given a number of bytes: an address, and an object for as long as whose life that is in use.
+Allocator = Callable[[int], tuple[int, object]]
+_SLOTS = 1024  # as in columns.cu
+
+
+class Capture(Protocol):
+    """What kernels tell a graph that is being captured."""
+
+    def live_numbers(self, numbers: Sequence[Any]) -> int:
+        """The address at which each launch has these numbers' present values."""
+
+    def live_seed(self) -> int:
+        """The address at which each launch has a new seed."""
+
+    def keep(self, thing: object) -> None:
+        """Have something live as long as the graph does."""
+
+
+class _Thread(threading.local):
+    capture: Capture | None = None
 
 
 class Matrices(NamedTuple):
@@ -44,13 +64,24 @@ class Gemm(NamedTuple):
 
 
 class Launcher:
-    """Memory and launches. CuPy supplies the abstract methods; so does the tests' emulator."""
+    """Memory and launches. CuPy supplies the abstract methods; so does the tests' emulator.
+
+    Attributes:
+        takes_long_arguments: Whether a launch's arguments may have 32 KiB, and not only 4.
+        generated: :meth:`compile`, with a cache.
+        thread: Has the ``capture`` that this thread's launches now go into, if any.
+        graph_lock: Held while a graph is captured or launched.
+    """
 
     xp: Any
     index_report: IndexReport
+    takes_long_arguments = True
 
     def __init__(self) -> None:
-        self._functions: dict[tuple[str, int], Function] = {}
+        self._functions: dict[tuple[str, Any], Function] = {}
+        self.generated = functools.cache(self.compile)
+        self._launches = itertools.count()
+        self.thread, self.graph_lock = _Thread(), threading.RLock()
 
     def empty(self, shape: Shape, dtype: Any, strides: Shape | None = None) -> Array:
         """A new array with dense strides; C order by default."""
@@ -64,30 +95,79 @@ class Launcher:
         """Where an array's first element lies."""
         raise NotImplementedError
 
-    def compile(self, module: str, name: str, bits: int) -> Function:
-        """A kernel as a function of the grid, the block and the arguments."""
+    def view(self, owner: object, address: int, shape: Shape, dtype: Any, strides: Shape) -> Array:
+        """An array, not empty, on memory that ``owner`` keeps alive."""
+        raise NotImplementedError
+
+    def handles(self, array: Array) -> list[object]:
+        """For a :meth:`view`: the objects of which whoever uses its memory holds at least one."""
+        raise NotImplementedError
+
+    def compile(self, text: str, name: str) -> Function:
+        """A kernel of a translation unit, as a function of the grid, block and arguments."""
         raise NotImplementedError
 
     def next_seed(self) -> int:
         """A new non-negative 63-bit key for a random kernel."""
         raise NotImplementedError
 
-    def gemm(self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool) -> None:
-        """Store ``scale`` times the products in the memory of ``c``, or add them to it."""
+    def gemm(
+        self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool, bias: Array = None
+    ) -> bool:
+        """Store ``scale`` times the products in the memory of ``c``, or add them to it.
+
+        ``c`` may be float32 beside 16-bit factors. If it cannot add the ``bias`` to each row, it
+        does nothing and returns false.
+        """
         raise NotImplementedError
 
-    def function(self, name: str, itemsize: int) -> Function:
-        """The kernel ``'module.name'`` for floats of ``itemsize`` bytes."""
-        function = self._functions.get((name, itemsize))
+    def capture(self, body: Callable[[], None], allocator: Allocator) -> Callable[[], None]:
+        """A function that makes the launches of ``body``, which themselves do not run.
+
+        All that ``body`` allocates comes from ``allocator``, which may allocate in the usual way.
+        """
+        raise NotImplementedError
+
+    def follow_last_graph(self) -> None:
+        """Have the current stream wait for the stream that this was last called on."""
+
+    def is_captured_by_user(self) -> bool:
+        """Whether the program is capturing a graph of its own on the current stream."""
+        return False
+
+    def keep(self, thing: object) -> None:
+        """Have an object of a library live as long as any graph that is now being captured."""
+        if (capture := self.thread.capture) is not None:
+            capture.keep(thing)
+
+    def numbers(self, numbers: Sequence[Any]) -> tuple[Any, ...]:
+        """The arguments for numbers that a kernel reads with ``current``."""
+        if (capture := self.thread.capture) is None:
+            return None, *map(float, numbers)
+        return capture.live_numbers(numbers), *[0.0] * len(numbers)
+
+    def seed(self) -> tuple[int | None, int]:
+        """The same for a new seed."""
+        capture = self.thread.capture
+        return (None, self.next_seed()) if capture is None else (capture.live_seed(), 0)
+
+    def arrival_slot(self) -> int:
+        """Which counters of columns.cu a launch may use."""
+        return next(self._launches) % (_SLOTS - 1) if self.thread.capture is None else _SLOTS - 1
+
+    def function(self, name: str, dtype: Any) -> Function:
+        """The kernel ``'module.name'`` for a floating-point ``dtype``."""
+        function = self._functions.get((name, dtype))
         if function is None:
             module, kernel = name.split(".")
-            function = self._functions[name, itemsize] = self.compile(module, kernel, 8 * itemsize)
+            text = sources.source(module, dtype.name)
+            function = self._functions[name, dtype] = self.compile(text, kernel)
         return function
 
-    def flat(self, name: str, itemsize: int, threads: int, *args: Any) -> None:
+    def flat(self, name: str, dtype: Any, threads: int, *args: Any) -> None:
         """Launch at least so many threads in one dimension."""
         if threads:
-            self.function(name, itemsize)((-(-threads // THREADS),), (THREADS,), args)
+            self.function(name, dtype)((-(-threads // THREADS),), (THREADS,), args)
 
     def pairs(self, count: int, itemsize: int) -> Any:
         """Memory for so many pairs of the ``A`` that goes with floats of ``itemsize`` bytes."""
@@ -96,13 +176,25 @@ class Launcher:
     def copy(self, x: Array, strides: Shape) -> Array:
         """A copy with these dense strides."""
         y = self.empty(x.shape, x.dtype, strides)
+        self.copy_into(y, x, strides)
+        return y
+
+    def copy_into(self, y: Array, x: Array, strides: Shape) -> None:
+        """Copy ``x`` into an aligned ``y`` that has these dense strides."""
         if x.size:
             plan = layout.walk(x.shape, x.strides, strides, x.itemsize, self.address(x) % 16)
             if plan is None:
                 y[...] = x
             else:
-                self.flat("copy.strided_copy", 4, plan[1], y, x, *plan)
-        return y
+                self.flat("copy.strided_copy", FLOAT32, plan[1], y, x, *plan)
+
+    def dense(self, x: Array) -> Array:
+        """``x``, copied in its own memory order unless it is aligned and has no gaps."""
+        return self.conform(x, layout.same_order(x.shape, x.strides, x.itemsize))
+
+    def empty_like(self, x: Array, dtype: Any) -> Array:
+        """A new array that is laid out as :meth:`dense` would have ``x``."""
+        return self.empty(x.shape, dtype, layout.same_order(x.shape, x.strides, dtype.itemsize))
 
     def fits(self, x: Array, strides: Shape) -> bool:
         """Whether ``x`` is aligned and laid out by these strides."""

@@ -20,7 +20,9 @@ def struct(fields: Sequence[int]) -> Any:
     return numpy.array(fields, numpy.int64).view(f"V{8 * len(fields)}")
 
 
-def _packed(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:
+@cached
+def in_order(shape: Shape, order: Shape, itemsize: int) -> Shape:
+    """Dense strides for axes in this order, from the outermost to the innermost."""
     strides, step = [0] * len(shape), itemsize
     for axis in reversed(order):
         strides[axis], step = step, step * max(shape[axis], 1)
@@ -31,22 +33,26 @@ def _packed(shape: Shape, order: Sequence[int], itemsize: int) -> Shape:
 def innermost(shape: Shape, axis: int, itemsize: int) -> Shape:
     """Dense strides in C order, but with ``axis`` moved last: -1 is C order, 1 is channels-last."""
     axes = list(range(len(shape)))
-    return _packed(shape, sorted(axes, key=lambda each: each == axis), itemsize)
+    return in_order(shape, tuple(sorted(axes, key=lambda each: each == axis)), itemsize)
 
 
 @cached
 def heads_together(shape: Shape, itemsize: int) -> Shape:
     """Dense strides for attention's (B, H, L, E) as the layers around it have it: (B, L, H, E)."""
-    return _packed(shape, (0, 2, 1, 3), itemsize)
+    return in_order(shape, (0, 2, 1, 3), itemsize)
 
 
 @cached
 def same_order(shape: Shape, strides: Shape, itemsize: int) -> Shape:
     """Dense strides that order the axes as ``strides`` do; C order for a broadcast array."""
-    axes = range(len(shape))
     if any(stride == 0 and length > 1 for length, stride in zip(shape, strides, strict=True)):
-        return _packed(shape, axes, itemsize)
-    return _packed(shape, sorted(axes, key=lambda a: (-abs(strides[a]), shape[a] == 1)), itemsize)
+        return innermost(shape, -1, itemsize)
+    return in_order(shape, order_of(shape, strides), itemsize)
+
+
+def order_of(shape: Shape, strides: Shape) -> Shape:
+    """The axes, from the outermost in memory to the innermost."""
+    return tuple(sorted(range(len(shape)), key=lambda a: (-abs(strides[a]), shape[a] == 1)))
 
 
 @cached

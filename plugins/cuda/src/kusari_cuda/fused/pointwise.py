@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy
 
-from kusari.extend import Array, KernelTable, Operand, Shape, is_float
+from kusari.extend import Array, KernelTable, Operand, Shape, is_float, is_half
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import FLOAT32, Launcher
 
@@ -16,6 +16,14 @@ UNARY = ("neg", "exp", "log", "sqrt", "erf")
 ACTIVATIONS = ("relu", "leaky_relu", "elu", "tanh", "sigmoid", "softplus", "silu", "gelu")
 _NUMBERS = (int, float)
 _BOOL = numpy.dtype(bool)
+
+
+def convert(gpu: Launcher, x: Array, dtype: Any) -> Array:
+    """From float32 to a 16-bit dtype, or back."""
+    y, narrows = gpu.empty_like(x, dtype), x.dtype == FLOAT32
+    name, half = ("pointwise.narrow", dtype) if narrows else ("pointwise.widen", x.dtype)
+    gpu.flat(name, half, (x.size + 7) // 8, y, gpu.dense(x), x.size)
+    return y
 
 
 def register(table: KernelTable, gpu: Launcher) -> None:
@@ -32,7 +40,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         y = gpu.empty(shape, like.dtype, strides)
         a = a if a is None else gpu.conform(a, strides)
         b = b if b is None else gpu.conform(b, strides)
-        gpu.flat(name, itemsize, (size * itemsize + 15) // 16, y, a, b, float(number), size)
+        gpu.flat(name, like.dtype, (size * itemsize + 15) // 16, y, a, b, float(number), size)
         return y
 
     def arithmetic(name: str) -> Callable[[Operand, Operand], Array]:
@@ -61,13 +69,21 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         table[f"{name}_grad"] = backward(f"pointwise.pointwise_{name}_grad")
 
     @table.kernel
+    def astype(x: Array, dtype: Any) -> Any:
+        if (x.dtype == FLOAT32 and is_half(dtype)) or (dtype == FLOAT32 and is_half(x.dtype)):
+            return convert(gpu, x, dtype)
+        return NotImplemented
+
+    @table.kernel
     def accumulate(target: Array, source: Array) -> Any:
         itemsize, size = target.itemsize, target.size
         strides = layout.same_order(target.shape, target.strides, itemsize)
         if not is_float(target.dtype) or not gpu.fits(target, strides):
             return NotImplemented
         args = target, target, gpu.conform(source, strides), 0.0, size
-        return gpu.flat("pointwise.pointwise_add", itemsize, (size * itemsize + 15) // 16, *args)
+        return gpu.flat(
+            "pointwise.pointwise_add", target.dtype, (size * itemsize + 15) // 16, *args
+        )
 
     _register_lstm(table, gpu)
     _register_noise(table, gpu)
@@ -77,16 +93,14 @@ def _register_lstm(table: KernelTable, gpu: Launcher) -> None:
     @table.kernel
     def lstm(c_prev: Array, x: Array) -> tuple[Array, Array]:
         c, h = gpu.empty(c_prev.shape, x.dtype), gpu.empty(c_prev.shape, x.dtype)
-        gpu.flat(
-            "pointwise.lstm", x.itemsize, c.size, c, h, gpu.packed(c_prev), gpu.packed(x), c.size
-        )
+        gpu.flat("pointwise.lstm", x.dtype, c.size, c, h, gpu.packed(c_prev), gpu.packed(x), c.size)
         return c, h
 
     @table.kernel
     def lstm_grad(c_prev: Array, x: Array, c: Array, gc: Array, gh: Array) -> tuple[Array, Array]:
         gc_prev, gx = gpu.empty(c.shape, x.dtype), gpu.empty(x.shape, x.dtype)
         inputs = [each if each is None else gpu.packed(each) for each in (c_prev, x, c, gc, gh)]
-        gpu.flat("pointwise.lstm_grad", x.itemsize, c.size, gc_prev, gx, *inputs, c.size)
+        gpu.flat("pointwise.lstm_grad", x.dtype, c.size, gc_prev, gx, *inputs, c.size)
         return gc_prev, gx
 
 
@@ -100,20 +114,20 @@ def _register_noise(table: KernelTable, gpu: Launcher) -> None:
     @table.kernel
     def random_uniform(shape: Shape) -> Array:
         y = gpu.empty(shape, FLOAT32)
-        gpu.flat("noise.random_uniform", 4, (y.size + 3) // 4, y, gpu.next_seed(), y.size)
+        gpu.flat("noise.random_uniform", FLOAT32, (y.size + 3) // 4, y, *gpu.seed(), y.size)
         return y
 
     @table.kernel
     def dropout(x: Array, ratio: float) -> tuple[Array, Array]:
         x, y, mask_strides = aligned_with(x)
         keep = gpu.empty(x.shape, _BOOL, mask_strides)
-        args = y, keep, x, float(ratio), gpu.next_seed(), x.size
-        gpu.flat("noise.dropout", x.itemsize, (x.size + 3) // 4, *args)
+        args = y, keep, x, float(ratio), *gpu.seed(), x.size
+        gpu.flat("noise.dropout", x.dtype, (x.size + 3) // 4, *args)
         return y, keep
 
     @table.kernel
     def apply_mask(x: Array, keep: Array, scale: float) -> Array:
         x, y, mask_strides = aligned_with(x)
         args = y, x, gpu.conform(keep, mask_strides), float(scale), x.size
-        gpu.flat("noise.apply_mask", x.itemsize, (x.size + 3) // 4, *args)
+        gpu.flat("noise.apply_mask", x.dtype, (x.size + 3) // 4, *args)
         return y

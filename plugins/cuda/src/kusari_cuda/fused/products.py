@@ -11,7 +11,8 @@ import numpy
 
 from kusari.extend import Array, KernelTable, Shape, Window, is_float
 from kusari_cuda.fused import columns, layout
-from kusari_cuda.fused.launcher import Gemm, Launcher, Matrices
+from kusari_cuda.fused.launcher import FLOAT32, Gemm, Launcher, Matrices
+from kusari_cuda.options import Options
 
 _INT_LIMIT = 2**31
 Transposes = tuple[bool, bool]
@@ -59,7 +60,15 @@ def is_pointwise(window: Window, groups: int) -> bool:
 
 def suit(a: Array, b: Array) -> bool:
     """Whether cuBLAS can multiply these."""
-    return is_float(a.dtype) and 0 < a.size < _INT_LIMIT and 0 < b.size < _INT_LIMIT
+    if a.size < _INT_LIMIT > b.size:
+        return is_float(a.dtype) and a.size > 0 < b.size
+    return is_float(a.dtype) and all(0 < length < _INT_LIMIT for length in a.shape + b.shape)
+
+
+def over_pixels_suits(image: Array, other: Array, window: Window, groups: int) -> bool:
+    """Whether cuBLAS can do a convolution of ``image`` as one product."""
+    pixels = image.size // max(image.shape[1], 1)
+    return is_pointwise(window, groups) and suit(image, other) and pixels < _INT_LIMIT
 
 
 def _spread(gpu: Launcher, x: Array, batch: Shape) -> Array:
@@ -77,23 +86,37 @@ def multiply(
     scale: float = 1.0,
     into: Array = None,
     accumulates: bool = False,
+    bias: Array = None,
+    dtype: Any = None,
 ) -> Array:
-    """``scale * a @ b``: a new array, or ``into`` some rows of each matrix of a packed one."""
+    """``scale * a @ b + bias``: a new array, or ``into`` some rows of each matrix of a packed one.
+
+    A new array may have float32 as its ``dtype`` beside 16-bit factors.
+    """
     shape, gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)
     if gemm.a is None or gemm.b is None:
         a = a if gemm.a else _spread(gpu, a, shape[:-2])
         b = b if gemm.b else _spread(gpu, b, shape[:-2])
         gemm = _plan((a.shape, a.strides), (b.shape, b.strides), transposes, a.itemsize)[1]
     if into is None:
-        into = gpu.empty(shape, a.dtype)
+        into = gpu.empty(shape, dtype or a.dtype)
     else:
         gemm = gemm._replace(step=into.strides[-3] // a.itemsize, accumulates=accumulates)
-    gpu.gemm(gemm, into, a, b, scale, tf32)
-    return into
+    return _with_bias(gpu, gemm, into, a, b, scale, tf32, bias)
 
 
-def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
+def _with_bias(
+    gpu: Launcher, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool, bias: Array
+) -> Array:
+    if bias is None or not gpu.gemm(gemm, c, a, b, scale, tf32, gpu.packed(bias)):
+        gpu.gemm(gemm, c, a, b, scale, tf32)
+        columns.add_bias(gpu, c, bias)
+    return c
+
+
+def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
     """Add the kernels to ``table``."""
+    tf32 = options.allows_tensor_cores(FLOAT32)
     product = functools.partial(multiply, gpu, tf32)
 
     @table.kernel
@@ -102,7 +125,7 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
 
     @table.kernel
     def linear(x: Array, W: Array, b: Array | None) -> Any:
-        return columns.add_bias(gpu, product(x, W, RIGHT_T), b) if suit(x, W) else NotImplemented
+        return product(x, W, RIGHT_T, bias=b) if suit(x, W) else NotImplemented
 
     @table.kernel
     def linear_grad(x: Array, W: Array, gy: Array, needed: tuple[bool, bool, bool]) -> Any:
@@ -115,31 +138,30 @@ def register(table: KernelTable, gpu: Launcher, tf32: bool) -> None:
             columns.sum_rows(gpu, gy, gy.shape[1:]) if needed[2] else None,
         )
 
-    def over_pixels(image: Array, W: Array, channels: int, transposed: bool) -> Array:
+    def over_pixels(image: Array, W: Array, b: Array, channels: int, transposed: bool) -> Array:
         batch, inputs, *size = image.shape
         y = gpu.empty_packed((batch, channels, *size), image.dtype, 1)
         operands = Matrices(False, inputs, 0), Matrices(transposed, W.shape[1], 0)
         gemm = Gemm(image.size // inputs, channels, inputs, 1, *operands)
-        gpu.gemm(gemm, y, gpu.packed(image, 1), gpu.packed(W), 1.0, tf32)
-        return y
+        return _with_bias(gpu, gemm, y, gpu.packed(image, 1), gpu.packed(W), 1.0, tf32, b)
 
     @table.kernel
     def convolution(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Any:
-        if not (is_pointwise(window, groups) and suit(x, W)):
+        if not over_pixels_suits(x, W, window, groups):
             return NotImplemented
-        return columns.add_bias(gpu, over_pixels(x, W, W.shape[0], True), b)
+        return over_pixels(x, W, b, W.shape[0], True)
 
     @table.kernel
     def convolution_grad_input(
         gy: Array, W: Array, shape: Shape, window: Window, groups: int
     ) -> Any:
-        if not (is_pointwise(window, groups) and suit(gy, W)):
+        if not over_pixels_suits(gy, W, window, groups):
             return NotImplemented
-        return over_pixels(gy, W, shape[1], False)
+        return over_pixels(gy, W, None, shape[1], False)
 
     @table.kernel
     def convolution_grad_weight(x: Array, gy: Array, window: Window, groups: int) -> Any:
-        if not (is_pointwise(window, groups) and suit(x, gy)):
+        if not over_pixels_suits(x, gy, window, groups):
             return NotImplemented
         outputs, inputs = gy.shape[1], x.shape[1]
         gW = gpu.empty((outputs, inputs, *window.ksize), x.dtype)

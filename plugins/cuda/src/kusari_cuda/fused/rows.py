@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from kusari.extend import Array, Cache, KernelTable, Shape
+from kusari.extend import Array, Cache, KernelTable, Shape, accumulator_dtype
 from kusari_cuda.fused import columns, layout
-from kusari_cuda.fused.launcher import Launcher, accumulator
+from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.fused.lookup import label_arguments
 
 _ROWS_PER_BLOCK = 4
@@ -26,7 +26,7 @@ def launch(gpu: Launcher, name: str, like: Array, length: int, *args: Any) -> No
     """Run a kernel over the rows, of ``length`` elements each, that make up ``like``."""
     if like.size:
         grid, block, matrix = _geometry(like.size // length, length, like.itemsize)
-        gpu.function(name, like.itemsize)(grid, block, (matrix, *args))
+        gpu.function(name, like.dtype)(grid, block, (matrix, *args))
 
 
 def register(table: KernelTable, gpu: Launcher) -> None:
@@ -53,7 +53,7 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         if not x.shape[1]:
             return NotImplemented
         saved, labels = row_pairs(x), label_arguments(gpu, t, ignore)
-        loss = gpu.empty(t.shape, accumulator(x.dtype))
+        loss = gpu.empty(t.shape, accumulator_dtype(x.dtype))
         launch(gpu, "rows.cross_entropy", x, x.shape[1], loss, saved, gpu.packed(x), *labels)
         return loss, saved
 

@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from importlib import resources
 
-MODULES = (
-    "attention",
-    "columns",
-    "copy",
-    "lookup",
-    "noise",
-    "pointwise",
-    "rows",
-    "steps",
-    "windows",
-)
+#: How many parameters one launch of 'steps' and of 'long_steps' takes. Their arguments fit into the
+#: 4 KiB that every driver allows, and into the 32 KiB of CUDA 12.1.
+PARAMETERS = {"steps": 80, "long_steps": 640}
+MODULES = ["attention", "columns", "copy", "lookup", "noise", "pointwise", "rows", "windows"]
+MODULES += PARAMETERS
 OPTIONS = ("--std=c++17",)
 
 
-def _read(name: str) -> str:
+@functools.cache
+def read(name: str) -> str:
+    """A file of ``cu/``, with all that it includes."""
     text = (resources.files("kusari_cuda") / "cu" / name).read_text()
-    return re.sub(r'#include "(.+)"', lambda include: _read(include[1]), text)
+    return re.sub(r'#include "(.+)"', lambda include: read(include[1]), text)
 
 
-def source(module: str, bits: int) -> str:
-    """A whole translation unit for floats of so many bits; CuPy keys its disk cache on this."""
-    return f"#define KUSARI_BITS {bits}\n{_read('common.cuh')}\n{_read(f'{module}.cu')}"
+def unit(text: str, dtype: str) -> str:
+    """A whole translation unit for the dtype of that name; CuPy keys its disk cache on this."""
+    return f"#define KUSARI_DTYPE {dtype}\n{read('common.cuh')}\n{text}"
 
 
-def kernel_names(module: str) -> list[str]:
-    """The kernels that a module defines."""
-    found = re.findall(r"^KERNEL (\w+)|^POINTWISE\((\w+)", _read(f"{module}.cu"), re.MULTILINE)
-    return [name or f"pointwise_{pointwise}" for name, pointwise in found]
+def source(module: str, dtype: str) -> str:
+    """The :func:`unit` of a module."""
+    if module in PARAMETERS:
+        return unit(f"#define KUSARI_PARAMETERS {PARAMETERS[module]}\n{read('steps.cu')}", dtype)
+    return unit(read(f"{module}.cu"), dtype)
+
+
+def kernel_names(text: str) -> list[str]:
+    """The kernels that a unit defines."""
+    names = re.findall(r"^KERNEL (?:__launch_bounds__\(\w+\) )?(\w+)", text, re.MULTILINE)
+    if "KERNEL pointwise_##name" in text:
+        names += [f"pointwise_{name}" for name in formula_names()]
+    return names
+
+
+def formula_names() -> list[str]:
+    """The elementwise kernels that ``formulas.cuh`` has."""
+    return re.findall(r"^POINTWISE\((\w+)", read("formulas.cuh"), re.MULTILINE)

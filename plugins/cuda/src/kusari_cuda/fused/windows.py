@@ -47,12 +47,12 @@ def register(table: KernelTable, gpu: Launcher) -> None:
         name: str, x: Array, window: Window, results: tuple[Array, ...], *args: Any
     ) -> None:
         threads, geometry = _geometry(x.shape, window, x.itemsize, False)
-        gpu.flat(name, x.itemsize, threads, geometry, *results, gpu.packed(x, 1), *args)
+        gpu.flat(name, x.dtype, threads, geometry, *results, gpu.packed(x, 1), *args)
 
     def inward(name: str, shape: Shape, window: Window, source: Array, *args: Any) -> Array:
         threads, geometry = _geometry(shape, window, source.itemsize, True)
         x = gpu.empty_packed(shape, source.dtype, 1)
-        gpu.flat(name, x.itemsize, threads, geometry, x, source, *args)
+        gpu.flat(name, x.dtype, threads, geometry, x, source, *args)
         return x
 
     def pooled(x: Array, window: Window, dtype: Any) -> Array:

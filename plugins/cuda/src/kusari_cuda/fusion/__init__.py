@@ -1,0 +1,23 @@
+"""The passes that fuse a compiled plan's calls into generated kernels."""
+
+from __future__ import annotations
+
+import functools
+
+from kusari.extend import Pass, passes
+from kusari_cuda.fused.launcher import Launcher
+from kusari_cuda.fusion import casts, grouping, lowering, reshapes
+
+
+def passes_for(gpu: Launcher) -> list[Pass]:
+    """All of them, in their order."""
+    return [
+        functools.partial(lowering.lower, gpu),
+        passes.tidy,
+        reshapes.merge_leading_axes,
+        passes.tidy,
+        functools.partial(casts.widen_results, gpu),
+        functools.partial(casts.narrow_together, gpu),
+        passes.tidy,
+        functools.partial(grouping.fuse, gpu),
+    ]

@@ -1,0 +1,1 @@
+"""The executor that launches a whole plan as one CUDA graph."""

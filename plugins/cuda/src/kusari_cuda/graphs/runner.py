@@ -1,0 +1,124 @@
+"""Decides for each run of a plan whether to launch its graph, capture one, or do without."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from kusari.extend import Plan, Runner, executors, passes
+from kusari_cuda.fused.launcher import Launcher
+from kusari_cuda.fused.steps import STEPS
+from kusari_cuda.graphs.graph import Graph, Roles
+
+#: After so many captures in a row that each served few launches, a plan does without a graph.
+_PATIENCE, _FEW = 6, 16
+
+
+def prepare(plan: Plan, device: Any) -> Runner | None:
+    """Take a plan that only computes on one GPU's arrays, and leaves nothing else behind."""
+    made = {value for call in plan.calls for value in call.makes}
+    if (
+        plan.devices() != {device.memory}
+        or any(call.calls_back for call in plan.calls)
+        or any(value.shape is None and value in made for value in plan.outputs)
+    ):
+        return None
+    return GraphRunner(plan, device)
+
+
+def _roles(plan: Plan) -> Roles:
+    aliases, places = passes.Aliases(plan), list(enumerate(plan.inputs))
+    not_live = {v for call in plan.calls if call.name not in STEPS for v in call.reads}
+    arrays = [i for i, value in places if value.size]
+    others = [(i, value) for i, value in places if value.shape is None]
+    shown = aliases.bases(set(plan.outputs).difference(plan.inputs))
+    written = frozenset(i for i in arrays if plan.inputs[i] in aliases.written)
+    return Roles(
+        arrays,
+        written,
+        written.union(i for i in arrays if plan.inputs[i] in shown),
+        [i for i, value in others if value not in not_live],
+        [i for i, value in others if value in not_live],
+        [aliases.bases([value]) for value in plan.outputs],
+    )
+
+
+class GraphRunner:
+    """The first run is a plain one, which loads the kernels and shows where the inputs lie.
+
+    The second captures. Inputs that turn out to move are staged from then on, and outputs that
+    turn out to be kept are copied; either takes a new capture.
+
+    Attributes:
+        captures: How many graphs it has made.
+        launches: How many runs were one launch.
+    """
+
+    def __init__(self, plan: Plan, device: Any) -> None:
+        self._plan, self._plain, self._roles = plan, executors.loop(plan), _roles(plan)
+        self._gpu: Launcher = device.gpu
+        self._run = device.wrap_kernel(self._run_here)
+        self._graph: Graph | None = None
+        self._first: tuple[int, dict[int, int]] | None = None
+        self._staged: set[int] = set()
+        self._copied = {i for i, value in enumerate(plan.outputs) if value.size == 1}
+        self._obstacle: str | None = None
+        self.captures = self.launches = self._wasted = self._launches_before = 0
+
+    @property
+    def state(self) -> str:
+        """For ``explain``."""
+        if self._obstacle is not None:
+            return f"call by call, since it cannot be a graph: {self._obstacle}"
+        return f"{self.launches} launches of a graph; {self.captures} captures"
+
+    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return self._plain(inputs) if self._obstacle else self._run(inputs)
+
+    def _run_here(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        gpu = self._gpu
+        if not gpu.is_captured_by_user():
+            with gpu.graph_lock:
+                gpu.index_report.raise_pending()
+                gpu.follow_last_graph()
+                graph = self._graph_for(inputs)
+                if graph is not None and not graph.is_overlapped(inputs):
+                    self.launches += 1
+                    return graph.launch(inputs)
+        return self._plain(inputs)
+
+    def _graph_for(self, inputs: Sequence[Any]) -> Graph | None:
+        address, thread = self._gpu.address, threading.get_ident()
+        if self._graph is not None:
+            moved, held = self._graph.moved(inputs), self._graph.held()
+            if not (moved or held or self._graph.holds_other_values(inputs)):
+                return self._graph
+            self._graph = None
+            self._copied |= held
+            self._staged |= moved - self._roles.pinned
+            served = self.launches - self._launches_before
+            self._wasted = self._wasted + 1 if served < _FEW else 0
+            if self._wasted > _PATIENCE:
+                self._obstacle = "what it writes, returns or is given keeps changing"
+                return None
+        if self._first is None or self._first[0] != thread:  # libraries' plans are a thread's own
+            self._first = thread, {i: address(inputs[i]) for i in self._roles.arrays}
+            return None
+        if not self.captures:
+            moved = {i for i, old in self._first[1].items() if address(inputs[i]) != old}
+            self._staged |= moved - self._roles.pinned
+        return self._capture(inputs)
+
+    def _capture(self, inputs: Sequence[Any]) -> Graph | None:
+        if not all(type(inputs[i]) in (type(None), bool, int, float) for i in self._roles.fixed):
+            self._obstacle = "it takes what an earlier plan saved"
+            return None
+        try:
+            self._graph = Graph(
+                self._gpu, self._plan, self._roles, inputs, self._staged, self._copied
+            )
+        except Exception as error:  # if the plan itself is at fault, the plain run raises it again
+            self._obstacle = f"{type(error).__name__}: {error}"
+        self.captures, self._launches_before = self.captures + 1, self.launches
+        return self._graph

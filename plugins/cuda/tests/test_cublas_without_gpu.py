@@ -1,0 +1,36 @@
+"""What the real cuBLASLt can check with no device: descriptors, signatures and enumerations."""
+
+import re
+from pathlib import Path
+
+import pytest
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from kusari.extend import dtype_of
+from kusari_cuda import blas
+from kusari_cuda.fused.launcher import Gemm, Matrices
+
+FOLDER = Path(load_nvidia_dynamic_lib("cublasLt").abs_path).parents[1] / "include"
+HEADER = re.sub(r"/\*.*?\*/|//[^\n]*", "", (FOLDER / "cublasLt.h").read_text(), flags=re.S)
+
+
+@pytest.mark.parametrize("name", blas.SIGNATURES)
+def test_signature_matches_the_header(name):
+    def code(parameter):
+        if re.search(r"[*\[]|(Handle|Desc|Layout|Preference|Stream)_t", parameter):
+            return "p"
+        return {"size_t": "z", "uint64_t": "l", "int64_t": "l"}.get(parameter.split()[0], "i")
+
+    parameters = re.search(rf"\bcublasLt{name}\((.*?)\);", HEADER, re.S)[1].split(",")
+    assert "".join(map(code, parameters)) == blas.SIGNATURES[name].replace(" ", "")
+
+
+def test_enumerations_match_the_header():
+    found = {name: int(re.search(rf"CUBLASLT_{name} = (\d+)", HEADER)[1]) for name in blas.ENUMS}
+    assert found == blas.ENUMS
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
+def test_descriptors_are_accepted(dtype):
+    gemm = Gemm(3, 4, 5, 2, Matrices(False, 5, 15), Matrices(True, 5, 0), 12)
+    assert all(blas.Product(gemm, (dtype_of(dtype),) * 2, (16, 8, 16), True, True)._addresses)

@@ -1,0 +1,243 @@
+"""The graph executor's addresses, lifetimes and live values: on a GPU, or in the emulator."""
+
+import contextlib
+import gc
+import re
+import threading
+
+import numpy
+import pytest
+from compile_support import compare, state_of, strict, training_step
+from cuda_support import device  # noqa: F401
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import assert_close
+
+import kusari
+import kusari.functions as F
+import kusari.links as L
+from kusari.extend import IndexOutOfRange
+from kusari_cuda.graphs import memory
+
+pytestmark = strict
+
+
+def normal(*shape, seed=0):
+    return numpy.random.default_rng([seed, *shape]).normal(size=shape).astype("f")
+
+
+def on(device, array):
+    return kusari.Variable(device.send(array), requires_grad=False).to_device(device)
+
+
+def counts(compiled):
+    """The launches and the captures of its first plan."""
+    text = compiled.explain()
+    found = re.search(r"(\d+) launches of a graph; (\d+) captures", text)
+    assert found, text
+    return int(found[1]), int(found[2])
+
+
+def classifier(device, optimizer, *layers):
+    model = L.Classifier(kusari.Sequential(L.Linear(4, 8), *layers, F.relu, L.Linear(8, 3)))
+    model.compute_accuracy = False
+    return model.to_device(device), optimizer.setup(model)
+
+
+def batch(device, seed):
+    return on(device, normal(6, 4, seed=seed)), on(device, (numpy.arange(6) + seed) % 3)
+
+
+@pytest.mark.parametrize("kind", ["SGD", "MomentumSGD", "Adam"])
+def test_rates_counts_statistics_and_dropout_stay_live(device, kind):
+    def program(wrap):
+        layers = L.BatchNormalization(8), F.dropout, F.dropout
+        model, optimizer = classifier(device, getattr(kusari.optimizers, kind)(0.1), *layers)
+        model.predictor[0].b.update_rule.enabled = False  # its gradient is nothing but rounding
+        step, batches = wrap(training_step(model, optimizer)), [batch(device, i) for i in range(9)]
+        for each in batches:
+            name = "alpha" if kind == "Adam" else "lr"
+            setattr(optimizer, name, getattr(optimizer, name) * 0.7)
+            yield step(*each).array
+        yield state_of(model, optimizer)
+
+    launches, captures = counts(compare(program, replays=8, tolerance=2e-4))
+    assert launches == 7
+    assert captures <= 2
+
+
+def test_gradients_that_are_kept_survive(device):
+    def program(wrap):
+        model, optimizer = classifier(device, kusari.optimizers.SGD())
+        step, W = wrap(training_step(model, optimizer)), model.predictor[0].W
+        x, t = batch(device, 0)
+        for _ in range(6):
+            step(x, t)
+        for view in (lambda g: g[1:], lambda g: g, lambda g: g.T):
+            step(x, t)
+            yield view(W.grad)
+            step(x, t)
+
+    assert counts(compare(program, replays=11)) == (10, 3)  # the scores are kept, then a gradient
+
+
+def test_results_outlive_the_function_and_other_graphs(device):
+    first, second = (
+        kusari.compile(lambda x: F.tanh(x) * 2),
+        kusari.compile(lambda x: F.exp(F.tanh(x) + 1)),
+    )
+    x = on(device, normal(50, 40))
+    for _ in range(3):
+        first(x)
+    kept = first(x)
+    for _ in range(4):
+        second(x)
+    assert counts(first) == (2, 1)
+    del first
+    gc.collect()
+    second(on(device, normal(50, 40, seed=1)))
+    assert_close(kept, 2 * numpy.tanh(normal(50, 40)))
+
+
+def test_graphs_share_their_scratch_memory(device):
+    def blocks():
+        gc.collect()
+        return sum(block.size for block in memory._shared_blocks(device.gpu))
+
+    before, compiled = blocks(), kusari.compile(lambda x: F.sum(F.matmul(x, x, transb=True)))
+    for rows in range(20, 10, -1):
+        x = on(device, normal(rows, 4))
+        for _ in range(4):
+            assert_close(compiled(x), (normal(rows, 4) @ normal(rows, 4).T).sum(), 1e-3)
+    assert blocks() <= before + (2 << 20)
+    del compiled
+    assert blocks() <= before
+
+
+def test_outputs_share_memory_as_they_would(device):
+    def function(x):
+        y = F.tanh(x).array
+        return y, y.reshape(2, 12), y, x.array.T, x.array
+
+    compiled = kusari.compile(function)
+    for seed in range(6):
+        x = on(device, normal(4, 6, seed=seed))
+        y, flat, again, transposed, same = compiled(x)
+        y[0, 1] = x.array[0, 1] = 5
+        assert (again is y, same is x.array) == (True, True)
+        assert float(flat[0, 1]) == float(transposed[1, 0]) == 5
+
+
+def test_a_parameter_that_is_replaced_is_read_and_written_where_it_now_lies(device):
+    def program(wrap):
+        model, optimizer = classifier(device, kusari.optimizers.Adam())
+        step, W, old = wrap(training_step(model, optimizer)), model.predictor[0].W, []
+        for i in range(9):
+            if i in (4, 6):
+                old.append(W.array)
+                W.array = W.array * 0.5
+            step(*batch(device, 0))
+        return old, state_of(model)
+
+    assert counts(compare(program, replays=8))[0] == 7
+
+
+def test_an_argument_may_show_an_array_that_the_step_writes(device):
+    def program(wrap):
+        model, optimizer = classifier(device, kusari.optimizers.SGD(1))
+        W, train = model.predictor[0].W, training_step(model, optimizer)
+
+        def step(x, t):
+            train(x, t)
+            return F.tanh(x).array
+
+        wrapped, kept = wrap(step), [batch(device, i) for i in range(5)]
+        yield [wrapped(*each) for each in kept]
+        view = kusari.Variable(W.array[1:7], requires_grad=False).to_device(device)
+        yield wrapped(view, kept[0][1])
+
+    compare(program, replays=5)
+
+
+def test_state_that_goes_from_step_to_step(device):
+    def program(wrap):
+        cell = L.LSTM(4, 4).to_device(device)
+        step = wrap(lambda x: cell(x).array)
+        with kusari.no_backprop_mode():
+            return [step(on(device, normal(3, 4, seed=i))) for i in range(9)]
+
+    compare(program, replays=7)
+
+
+def test_a_plan_that_cannot_be_captured_runs_call_by_call(device):
+    def program(wrap):
+        step = wrap(lambda x: F.dropout(F.inv(x)).array)
+        return [
+            step(on(device, normal(3, 3, seed=i) + 3 * numpy.eye(3, dtype="f"))) for i in range(5)
+        ]
+
+    assert "call by call, since it cannot be a graph" in compare(program, replays=4).explain()
+
+
+def test_arrays_that_are_written_and_keep_moving_end_the_captures(device):
+    compiled, kept = (
+        kusari.compile(
+            lambda x: F.batch_normalization(x[0], x[1], x[2], running_mean=x[3], running_var=x[4])
+        ),
+        [],
+    )
+    for _ in range(12):
+        kept.append([on(device, normal(5, 3)), *(on(device, numpy.ones(3, "f")) for _ in range(4))])
+        with kusari.no_backprop_mode():
+            compiled(kept[-1])
+        assert_close(kept[-1][3], 0.9 + 0.1 * normal(5, 3).mean(0))
+    assert "keeps changing" in compiled.explain()
+
+
+def test_a_bad_label_is_raised_from_a_graph(device):
+    model, optimizer = classifier(device, kusari.optimizers.SGD())
+    step = kusari.compile(training_step(model, optimizer))
+    for seed in range(4):
+        step(*batch(device, seed))
+    with pytest.raises(IndexOutOfRange, match="the label 3 is out of range"):
+        step(batch(device, 0)[0], on(device, numpy.arange(6) % 4))
+        device.synchronize()
+    assert counts(step)[0] == 3
+
+
+def test_threads_share_a_graph(device):
+    compiled, wrong = kusari.compile(lambda x: F.tanh(x * 2)), []
+    for _ in range(3):
+        compiled(on(device, normal(9, 8)))
+    streams = getattr(device.xp, "cuda", None)
+
+    def work(seed):
+        with streams.Stream(non_blocking=True) if streams else contextlib.nullcontext():
+            for _ in range(30):
+                y = device.to_host(compiled(on(device, normal(9, 8, seed=seed))).array)
+                wrong.append(abs(y - numpy.tanh(2 * normal(9, 8, seed=seed))).max() > 1e-5)
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(3 if streams else 1)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert wrong == [False] * 30 * len(threads)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(st.integers(1, 3 << 20), st.integers(0, 5)), max_size=40))
+def test_scratch_memory_in_use_never_overlaps(requests):
+    from emulator import HostLauncher
+
+    scratch, held = memory.Scratch(HostLauncher(None)), {}
+    for size, place in requests:
+        held.pop(place, None)
+        address, owner = scratch.allocate(size)
+        assert any(
+            block.holds(address) and block.holds(address + size - 1) for block in scratch.blocks
+        )
+        assert all(address >= at + n or at >= address + size for at, n, _ in held.values())
+        held[place] = address, size, owner
+        del owner
+    held.clear()
+    assert not scratch.is_in_use()
