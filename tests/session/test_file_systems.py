@@ -329,7 +329,7 @@ def test_a_broken_connection_is_neither_damage_nor_a_fresh_start(s3, monkeypatch
 
     with s3.session("snapshot_fs") as session:
         run(extensions.snapshot(), 1)
-        monkeypatch.setattr(session.snapshot_fs._client()[0], method, broken)
+        monkeypatch.setattr(session.snapshot_fs._client().system, method, broken)
         with pytest.raises(OSError, match=f"{s3.url}/out.*reset"):
             run(extensions.snapshot(autoload=True), 2)
 

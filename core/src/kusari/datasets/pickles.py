@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import operator
 import os
 import pickle
 import threading
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import util
@@ -14,6 +16,7 @@ from typing import Any, Self
 from kusari import storage
 from kusari.dataset.dataset_mixin import DatasetMixin, position_in
 from kusari.datasets.files import Path, SharedFile
+from kusari.storage.draft import Draft
 
 
 class _Closing:
@@ -48,7 +51,7 @@ class PickleDatasetWriter(_Closing):
 
     def __exit__(self, *failure: Any) -> None:
         if failure[1] is not None and hasattr(self._writer, "abandon"):
-            self._writer.abandon(failure[1])  # a remote file appears whole or not at all
+            self._writer.abandon()  # the file appears whole or not at all
         else:
             self.close()
 
@@ -87,7 +90,8 @@ class PickleDataset(DatasetMixin, _Closing):
             self._file = SharedFile(operator.methodcaller("open"), location)
         else:
             self._file = _SharedStream(reader)
-        self._positions: list[int] = []
+        self._name = name or "the stream"
+        self._positions, self._checksums = [0], array.array("I")
         reader.seek(0, os.SEEK_END)
         size = reader.tell()
         reader.seek(0)
@@ -96,18 +100,24 @@ class PickleDataset(DatasetMixin, _Closing):
                 pickle.load(reader)
             except (EOFError, pickle.UnpicklingError) as error:
                 raise ValueError(
-                    f"PickleDataset: example {len(self)} of {name or 'the stream'!r} is cut short "
+                    f"PickleDataset: example {len(self)} of {self._name!r} is cut short "
                     f"or is no pickle ({error})"
                 ) from error
-            self._positions.append(position)
+            self._positions.append(reader.tell())
+            reader.seek(position)
+            self._checksums.append(zlib.crc32(reader.read(self._positions[-1] - position)))
 
     def __len__(self) -> int:
-        return len(self._positions)
+        return len(self._checksums)
 
     def get_example(self, i: int) -> Any:
+        i = position_in(self, i)
         with self._file.borrow() as file:
-            file.seek(self._positions[position_in(self, i)])
-            return pickle.load(file)
+            file.seek(self._positions[i])
+            data = file.read(self._positions[i + 1] - self._positions[i])
+        if zlib.crc32(data) != self._checksums[i]:
+            raise OSError(f"PickleDataset: {self._name!r} has changed since it was opened")
+        return pickle.loads(data)
 
     def close(self) -> None:
         """Close the stream."""
@@ -121,10 +131,13 @@ class PickleDataset(DatasetMixin, _Closing):
 
 def open_pickle_dataset(path: Path) -> PickleDataset:
     """Open a file that :func:`open_pickle_dataset_writer` wrote."""
-    with storage.data(path).open() as reader:
+    with Draft.latest(storage.data(path)).open() as reader:
         return PickleDataset(reader)
 
 
 def open_pickle_dataset_writer(path: Path, protocol: int = 4) -> PickleDatasetWriter:
-    """Start a new file. Close the writer, or use it in a ``with`` block."""
+    """Start a new file, which replaces ``path`` when the writer is closed.
+
+    An error in its ``with`` block leaves what was there.
+    """
     return PickleDatasetWriter(storage.data(path).create(), protocol)

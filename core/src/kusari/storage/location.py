@@ -11,9 +11,10 @@ import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import Any, Self, TextIO
+from typing import Any, BinaryIO, Self, TextIO
 
-from kusari.serializers.atomic import sync_folder
+from kusari.serializers.atomic import atomic_write, sync_folder
+from kusari.storage.draft import Draft
 
 #: A file grows in the folder ``.NAME.RANDOM.partial`` until it is whole.
 PARTIAL_SUFFIX = ".partial"
@@ -91,10 +92,13 @@ class Location:
         return str(self)
 
     def create(self) -> Any:
-        """A new file to ``write`` bytes to, and then ``close``."""
+        """A file to ``write`` bytes to, which becomes this one on ``close``; or to ``abandon``."""
+        return Draft(self)
+
+    def _writing(self) -> contextlib.AbstractContextManager[BinaryIO]:
         if self.root:
             self.parent().make_folder()
-        return open(str(self), "wb")
+        return atomic_write(os.path.abspath(self))
 
     @contextlib.contextmanager
     def replacing(self, *, overwrite: bool = True) -> Iterator[str]:
@@ -134,7 +138,10 @@ class Location:
             yield os.path.join(folder, name), self / folder / name
 
     def find(self, pattern: str) -> dict[str, int]:
-        """The files that match a glob in this folder, with their modification times in ns."""
+        """The files that match a glob in this folder, with their modification times in ns.
+
+        Those are 0 on a file system that keeps none.
+        """
         found = {}
         for name, path in self._matches(pattern):
             with contextlib.suppress(FileNotFoundError):

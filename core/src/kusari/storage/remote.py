@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import dataclasses
+import datetime
 import errno
 import fnmatch
 import glob
@@ -14,18 +15,30 @@ import posixpath
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, Self, TypeVar
 
+from kusari.storage.clients import Client, client_for
 from kusari.storage.location import PARTIAL_SUFFIX, Location
-from kusari.utils.optional import require
 
+T = TypeVar("T")
 #: These have no folders, and show an object only once all of it has come.
 _OBJECT_STORES = {"abfs", "az", "gcs", "gs", "memory", "oci", "oss", "s3"}
 _SCRATCH = "kusari-copy-"
 _LEAST_READ, _MOST_READ = 1 << 16, 1 << 24
-#: A client for each process. A fork must not even free its parent's: they share their sockets.
-_clients: dict[tuple[int, str, str], tuple[Any, str]] = {}
+
+
+def _modified(system: Any, path: str) -> int:
+    """In nanoseconds, or 0 on a file system that does not tell."""
+    try:
+        time = system.modified(path)
+    except NotImplementedError:
+        details = system.info(path)
+        time = details.get("mtime", 0)
+        if "modify" in details:  # FTP's
+            time = datetime.datetime.strptime(details["modify"][:14] + "Z", "%Y%m%d%H%M%S%z")
+    seconds = time.timestamp() if isinstance(time, datetime.datetime) else time
+    return int(seconds * 1e9) if isinstance(seconds, (int, float)) else 0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,6 +46,7 @@ class RemoteLocation(Location):
     """A location whose root is a URL."""
 
     options: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    process: int = dataclasses.field(default_factory=os.getpid, compare=False)
 
     def __str__(self) -> str:
         root = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", self.root)  # without a password
@@ -50,26 +64,20 @@ class RemoteLocation(Location):
             return Location(path=path)  # `local` or `replacing` has handed it out
         return super().__truediv__(path)
 
-    def _client(self) -> tuple[Any, str]:
-        key = os.getpid(), self.root, repr(self.options)
-        if key not in _clients:
-            fsspec = require("fsspec", "fsspec", f"the file system {self}")
-            client, top = fsspec.url_to_fs(self.root, skip_instance_cache=True, **self.options)
-            client.dircache.use_listings_cache = False  # other processes write there too
-            _clients.setdefault(key, (client, top))
-        return _clients[key]
+    def _client(self) -> Client:
+        return client_for(self.root, self.options, str(self))
 
     def connected(self) -> Self:
         """Itself, or the error that says why there can be no client for it."""
         self._client()
         return self
 
-    @contextlib.contextmanager
-    def _request(self) -> Iterator[tuple[Any, str]]:
-        """The client and its path for this. Use only methods that expand no wildcards."""
-        client, top = self._client()
+    def _ask(self, request: Callable[[Any, str], T]) -> T:
+        """``request(file_system, path)``. Use only methods that expand no wildcards."""
+        client = self._client()
+        path = posixpath.join(client.top, self.path) if self.path else client.top
         try:
-            yield client, posixpath.join(top, self.path) if self.path else top
+            return client.ask(lambda system: request(system, path))
         except (FileNotFoundError, PermissionError) as error:
             code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EACCES
             plain = not self.path or self.path in str(error)
@@ -78,12 +86,12 @@ class RemoteLocation(Location):
             raise OSError(f"{self}: {str(error) or type(error).__name__}") from error
 
     def _has_folders(self) -> bool:
-        protocol = self._client()[0].protocol
+        protocol = self._client().system.protocol
         return _OBJECT_STORES.isdisjoint([protocol] if isinstance(protocol, str) else protocol)
 
     def _kind(self) -> str | None:
-        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
-            return client.info(path)["type"]  # its own `exists` takes any failure for a no
+        with contextlib.suppress(FileNotFoundError):  # its own `exists` takes any failure for a no
+            return self._ask(lambda system, path: system.info(path)["type"])
         return None
 
     def exists(self) -> bool:
@@ -96,8 +104,7 @@ class RemoteLocation(Location):
         return io.BufferedReader(_Ranges(self))
 
     def read_bytes(self) -> bytes:
-        with self._request() as (client, path):
-            return client.cat_file(path)
+        return self._ask(lambda system, path: system.cat_file(path))
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[str]:
@@ -107,8 +114,7 @@ class RemoteLocation(Location):
     @contextlib.contextmanager
     def local(self) -> Iterator[str]:
         with self._scratch() as copy:
-            with self._request() as (client, path):
-                client.get_file(path, copy)
+            self._ask(lambda system, path: system.get_file(path, copy))
             try:
                 yield copy
             except Exception as error:  # it should name the file that the user knows
@@ -123,8 +129,10 @@ class RemoteLocation(Location):
         atexit.register(stack.close)
         return stack.enter_context(self.local())
 
-    def create(self) -> Any:
-        return _Upload(self)
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[BinaryIO]:
+        with self.replacing() as path, open(path, "wb") as stream:
+            yield stream
 
     @contextlib.contextmanager
     def replacing(self, *, overwrite: bool = True) -> Iterator[str]:
@@ -133,23 +141,24 @@ class RemoteLocation(Location):
             if not os.path.isfile(written):
                 raise OSError(f"cannot write {self}: expected one file at {written}")
             if overwrite or not self.exists():
-                self._put(written)
+                self._ask(lambda system, path: self._put(system, written, path))
 
-    def _put(self, written: str) -> None:
-        with self._request() as (client, path):
-            if not self._has_folders():
-                client.put_file(written, path)
-                return
-            folder, name = posixpath.split(path)
-            partial = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
-            client.makedirs(folder, exist_ok=True)
-            try:
-                client.put_file(written, partial)
-                client.mv(partial, path)
-            except BaseException:
-                with contextlib.suppress(Exception):
-                    client.rm_file(partial)
-                raise
+    def _put(self, system: Any, written: str, path: str) -> None:
+        if system.protocol == "memory" and self.process != os.getpid():
+            raise OSError("memory:// belongs to one process, so another cannot write there")
+        if not self._has_folders():
+            system.put_file(written, path)
+            return
+        folder, name = posixpath.split(path)
+        partial = posixpath.join(folder, f".{name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+        system.makedirs(folder, exist_ok=True)
+        try:
+            system.put_file(written, partial)
+            system.mv(partial, path)
+        except BaseException:
+            with contextlib.suppress(Exception):
+                system.rm_file(partial)
+            raise
 
     def discard_partial(self, pattern: str) -> None:
         if self._has_folders():
@@ -168,11 +177,8 @@ class RemoteLocation(Location):
             }
         found = {}
         for name in self._listed(head, "file"):
-            with (
-                contextlib.suppress(FileNotFoundError),
-                self._at(name)._request() as (client, path),
-            ):
-                found[name] = int(client.modified(path).timestamp() * 1e9)
+            with contextlib.suppress(FileNotFoundError):
+                found[name] = self._at(name)._ask(_modified)
         return found
 
     def _at(self, path: str) -> Self:
@@ -180,8 +186,8 @@ class RemoteLocation(Location):
 
     def _listed(self, pattern: str, kind: str) -> list[str]:
         entries = []
-        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
-            entries = client.ls(path, detail=True)
+        with contextlib.suppress(FileNotFoundError):
+            entries = self._ask(lambda system, path: system.ls(path, detail=True))
         names = [posixpath.basename(e["name"].rstrip("/")) for e in entries if e["type"] == kind]
         visible = [name for name in names if pattern[:1] == "." or name[:1] != "."]
         return [name for name in visible if fnmatch.fnmatchcase(name, pattern)]
@@ -190,8 +196,8 @@ class RemoteLocation(Location):
         """Nothing: a file's folders are made when it is written."""
 
     def remove(self) -> None:
-        with contextlib.suppress(FileNotFoundError), self._request() as (client, path):
-            client.rm_file(path)
+        with contextlib.suppress(FileNotFoundError):
+            self._ask(lambda system, path: system.rm_file(path))
 
 
 class _Ranges(io.RawIOBase):
@@ -199,8 +205,7 @@ class _Ranges(io.RawIOBase):
 
     def __init__(self, location: RemoteLocation) -> None:
         self.name, self.location = str(location), location
-        with location._request() as (client, path):
-            self._size = int(client.size(path))
+        self._size = location._ask(lambda system, path: int(system.size(path)))
         self._position, self._start, self._block = 0, 0, memoryview(b"")
 
     def readable(self) -> bool:
@@ -232,25 +237,11 @@ class _Ranges(io.RawIOBase):
     def _fetch(self, count: int) -> None:
         start = 0 if self._size <= count else self._position
         end = min(start + count, self._size)
-        with self.location._request() as (client, path):
-            block = client.cat_file(path, start=start, end=end)
+
+        def read(system: Any, path: str) -> bytes:
+            block = system.cat_file(path, start=start, end=end)
             if len(block) != end - start:
                 raise OSError(f"asked for {end - start} bytes of it, and got {len(block)}")
-        self._start, self._block = start, memoryview(block)
+            return block
 
-
-class _Upload:
-    """Gathers bytes on this machine, and sends them when it is closed."""
-
-    def __init__(self, location: Location) -> None:
-        with contextlib.ExitStack() as stack:
-            self.write = stack.enter_context(
-                open(stack.enter_context(location.replacing()), "wb")
-            ).write
-            self._stack = stack.pop_all()
-
-    def close(self) -> None:
-        self._stack.close()
-
-    def abandon(self, error: BaseException) -> None:
-        self._stack.__exit__(type(error), error, error.__traceback__)
+        self._start, self._block = start, memoryview(self.location._ask(read))
