@@ -127,3 +127,73 @@ def test_tables_that_do_not_fit():
         table.join(table)
     with pytest.raises(ValueError, match="got 1 values for the keys"):
         table.transform(("x", "y"), lambda a: a)[0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "padding"),
+    [("i", 0.5), ("i", numpy.nan), ("u1", numpy.int64(-1)), (bool, -1), ("e", -1e9)],
+)
+def test_padding_that_the_dtype_cannot_hold(dtype, padding):
+    with pytest.raises(ValueError, match=r"the padding .* does not fit"):
+        concat_examples([numpy.ones(1, dtype), numpy.ones(2, dtype)], padding=padding)
+    assert concat_examples([numpy.ones(1, dtype)] * 2, padding=padding).tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize(("other", "common"), [("bfloat16",) * 2, ("e", "f"), ("f", "f")])
+def test_bfloat16_examples(other, common):
+    first, second = numpy.ones(2, kusari.bfloat16), numpy.full(2, 3, other)
+    for batch, padding, expected in [
+        ([first, second], None, [[1, 1], [3, 3]]),
+        ([first[0], second[0]], None, [1, 3]),
+        ([first[:1], second], -0.5, [[1, -0.5], [3, 3]]),
+    ]:
+        stacked = concat_examples(batch, padding=padding)
+        assert stacked.dtype == common and stacked.tolist() == expected
+
+
+@pytest.mark.parametrize("error", [IndexError, StopIteration])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: data,
+        datasets.TupleDataset,
+        lambda data: datasets.DictDataset(x=data),
+        datasets.ConcatenatedDataset,
+        lambda data: datasets.SubDataset(data, 0, 2),
+        lambda data: tabular.from_data({"x": data.get_example}, size=2),
+    ],
+)
+def test_an_error_in_an_example_is_not_the_end(wrap, error):
+    def fail(_):
+        raise error
+
+    with pytest.raises((IndexError, RuntimeError)):
+        list(wrap(datasets.TransformDataset(range(2), fail)))
+
+
+@pytest.mark.parametrize("empty", [0, 99])
+def test_combined_datasets_follow_their_parts(empty):
+    first, last = [0], [5]
+    joined = datasets.ConcatenatedDataset(first, *[()] * empty, last)
+    pairs = datasets.TupleDataset(last), datasets.DictDataset(x=last)
+    assert joined[1] == 5
+    last.append(6)
+    assert joined[2] == 6 and list(map(len, pairs)) == [2, 2]
+    first.append(1)
+    assert list(joined) == [0, 1, 5, 6]
+    first.clear()
+    assert joined[0] == 5
+
+
+@pytest.mark.parametrize("as_table", [False, True])
+def test_finding_a_part_does_not_measure_the_others(as_table):
+    class Part(list):
+        def __len__(self):
+            measured.append(1)
+            return 2
+
+    measured, parts = [], [Part([2 * i, 2 * i + 1]) for i in range(200)]
+    joined = datasets.ConcatenatedDataset(*parts)
+    if as_table:
+        joined = tabular.TabularDataset.concat(*(tabular.from_data(("x", each)) for each in parts))
+    assert list(joined) == list(range(400)) and len(measured) < 10 * 400

@@ -2,13 +2,18 @@
 
 import io
 import pickle
+import struct
+import subprocess
+import sys
 import zipfile
+import zlib
 
 import numpy
 import pytest
 from PIL import Image
 
 from kusari import datasets, iterators
+from kusari.links.model.vision import pictures
 
 RED_AND_BLUE = numpy.uint8([[[255, 0, 0], [0, 0, 255]]])
 PLANES = RED_AND_BLUE.transpose(2, 0, 1)
@@ -53,11 +58,79 @@ def test_a_palettes_indices_and_transparency(tmp_path):
         assert images[0].ravel().tolist() == values
 
 
+def read(path, **options):
+    return datasets.ImageDataset([path], **options)[0]
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.tif", "a.webp"])
+def test_a_photograph_is_turned_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[274] = 8
+    picture().resize((32, 16), Image.NEAREST).save(tmp_path / name, exif=exif)
+    image = read(tmp_path / name)
+    assert image.shape == (3, 32, 16) and image[:, 0, 0].argmax() == 2
+    with Image.open(tmp_path / name) as opened:
+        numpy.testing.assert_array_equal(pictures.centred_bgr(opened, None, [0] * 3), image[::-1])
+
+
+def deep_png(samples):
+    def chunk(data):
+        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+
+    header = b"IHDR" + struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0)
+    parts = header, b"IDAT" + zlib.compress(b"\0" + samples), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
+
+
+@pytest.mark.parametrize("encode", [deep_png, b"P6 1 1 65535\n".__add__], ids=["png", "ppm"])
+def test_16_bit_colour_is_scaled_only_on_request(tmp_path, encode):
+    (path := tmp_path / "a").write_bytes(encode(struct.pack(">3H", 0, 257, 65535)))
+    assert read(path, mode="RGB").ravel().tolist() == [0, 1, 255]
+    with pytest.raises(OSError, match="8 of its 16 bits"):
+        read(path)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.pgm", "a.tif"])
+def test_16_bit_grey_is_neither_clipped_nor_wrapped(tmp_path, name):
+    Image.fromarray(numpy.uint16([[0, 300, 65535]])).save(path := tmp_path / name)
+    assert read(path, mode="L").ravel().tolist() == [0, 1, 255]
+    with Image.open(path) as opened:
+        assert pictures.centred_bgr(opened, None, [0] * 3).tolist() == [[[0, 1, 255]]] * 3
+    with pytest.raises(ValueError, match="from 0 to 255"):
+        pictures.centred_bgr(read(path), None, [0] * 3)
+    for options in ({"dtype": "u1"}, {"dtype": "e"}, {"mode": "P"}):
+        with pytest.raises(OSError, match=r"does not fit|no palette"):
+            read(path, **options)
+
+
+def test_fractions_are_not_truncated(tmp_path):
+    Image.new("F", (1, 1), 0.5).save(path := tmp_path / "a.tif")
+    assert read(path).item() == datasets.LabeledImageDataset([(path, 0.5)], label_dtype="f")[0][1]
+    with pytest.raises(OSError, match="cannot hold"):
+        read(path, mode="L")
+    for label in (0.7, numpy.int64(2**40), [1, 0.5]):
+        with pytest.raises(ValueError, match=r"label .* does not fit int32"):
+            datasets.LabeledImageDataset([(path, label)])[0]
+
+
+def test_no_page_or_frame_is_dropped(tmp_path):
+    first, *rest = (Image.new("L", (1, 1), value) for value in (10, 20, 30))
+    for name in ("a.tif", "a.gif", "a.png", "a.mpo"):
+        first.save(tmp_path / name, save_all=True, append_images=rest)
+    assert read(tmp_path / "a.tif").tolist() == [[[10]], [[20]], [[30]]]
+    assert read(tmp_path / "a.mpo").shape == (1, 1, 1)  # a phone's photograph and its previews
+    for name, mode in (("a.tif", "L"), ("a.gif", None), ("a.png", None)):
+        with pytest.raises(OSError, match="3 frames or pages"):
+            read(tmp_path / name, mode=mode)
+
+
 @pytest.fixture
 def folder(tmp_path):
     with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
         for junk in ("sub/", "__MACOSX/._a.png", ".DS_Store", "Thumbs.db", "README.txt"):
             archive.writestr(junk, b"")
+        for junk in ("LICENSE", "paper.pdf", "labels.h5", "film.mpg", ".thumbnails/a.png"):
+            archive.writestr(junk, b"text")
         for name in ("a.png", "my 猫 2.PNG"):
             picture().save(tmp_path / name)
             archive.write(tmp_path / name, name)
@@ -128,6 +201,53 @@ def test_parallel_texts(tmp_path):
     paths[1].write_bytes(b"line\n" * 5000 + b"\xff\n")
     with pytest.raises(UnicodeDecodeError, match="b', line 5001, is not utf-8"):
         datasets.TextDataset(paths[1])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_does_not_pass_for_utf_8(tmp_path, encoding):
+    (path := tmp_path / "a").write_text("ab\ncd\n", encoding)
+    for make in (datasets.TextDataset, datasets.ImageDataset):
+        with pytest.raises(ValueError, match="has a NUL"):
+            make(path)
+    assert datasets.TextDataset(path, encoding)[:] == ["ab\n", "cd\n"]
+
+
+@pytest.mark.parametrize(
+    ("make", "encode"),
+    [(datasets.TextDataset, str.encode), (datasets.open_pickle_dataset, pickle.dumps)],
+)
+def test_a_file_may_grow_but_not_change(tmp_path, make, encode):
+    (path := tmp_path / "a").write_bytes(encode("a\n") * 9999)
+    dataset = make(path)
+    path.write_bytes(encode("a\n") * 10_000)
+    assert dataset[-1] == "a\n"
+    for count in (9999, 1):
+        path.write_bytes(encode("b\n") * count)
+        with pytest.raises(OSError, match="has changed"):
+            dataset[count // 2 or 9998]
+
+
+@pytest.mark.parametrize(
+    ("program", "left"),
+    [
+        ("with writer: writer.write(2); writer.flush(); 1 / 0", 1),
+        ("writer.write(2); 1 / 0", 1),
+        ("writer.write(2)", 2),
+    ],
+)
+def test_a_failed_writer_leaves_the_earlier_file(tmp_path, program, left):
+    (path := tmp_path / "a").write_bytes(pickle.dumps(1))
+    start = "import kusari; writer = kusari.datasets.open_pickle_dataset_writer('a')\n"
+    subprocess.run([sys.executable, "-c", start + program], cwd=tmp_path, check=left == 2)
+    assert datasets.open_pickle_dataset(path)[:] == [left] and list(tmp_path.iterdir()) == [path]
+
+
+def test_what_was_flushed_can_be_read(tmp_path):
+    with datasets.open_pickle_dataset_writer(path := tmp_path / "a") as writer:
+        for count in (1, 2):
+            writer.write(0)
+            writer.flush()
+            assert datasets.open_pickle_dataset(path)[:] == [0] * count
 
 
 def test_pickles():

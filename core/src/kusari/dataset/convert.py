@@ -13,7 +13,10 @@ from kusari.autograd.views import wrapped
 from kusari.devices.device import Device, HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array, to_host
+from kusari.dtypes import accumulator_dtype, dtype_kind, is_bfloat16, is_float
 from kusari.types import Array
+
+_HOST = (numpy.ndarray, numpy.generic)
 
 
 class Converter:
@@ -85,6 +88,7 @@ def concat_examples(batch: Sequence[Any], device: Any = None, padding: Any = Non
         device: Where to send the result. By default it is where the examples are.
         padding: If given, shapes may differ, and each example is filled up with this value to the
             greatest length on each axis. A tuple or a dictionary gives each field its own.
+            The field's dtype must be able to hold it.
     """
     if len(batch) == 0:
         raise ValueError("concat_examples: the batch is empty")
@@ -106,7 +110,7 @@ def concat_examples(batch: Sequence[Any], device: Any = None, padding: Any = Non
 def stack(values: Sequence[Any], padding: Any = None) -> Array:
     """One field of :func:`concat_examples`."""
     first = values[0]
-    elsewhere = not isinstance(first, (numpy.ndarray, numpy.generic)) and is_array(first)
+    elsewhere = not isinstance(first, _HOST) and is_array(first)
     if padding is not None:
         if elsewhere:
             return device_of(first).send(_pad([to_host(each) for each in values], padding))
@@ -116,10 +120,20 @@ def stack(values: Sequence[Any], padding: Any = None) -> Array:
         k = kernels_of(device_of(first))
         return k.concat([k.reshape(each, (1, *each.shape)) for each in values], 0)
     try:
-        return numpy.array(values, order="C")
+        stacked = numpy.array(values, order="C")
     except ValueError:
         _require_one_shape([numpy.shape(each) for each in values])
         raise
+    if stacked.dtype == object and all(isinstance(each, _HOST) for each in values):
+        return stacked.astype(_common_dtype([numpy.asarray(each) for each in values]))
+    return stacked
+
+
+def _common_dtype(arrays: Sequence[HostArray]) -> Any:
+    dtypes = {each.dtype for each in arrays}
+    if len(dtypes) > 1 and any(map(is_bfloat16, dtypes)):  # NumPy cannot promote it
+        dtypes = set(map(accumulator_dtype, dtypes))
+    return numpy.result_type(*dtypes)
 
 
 def _require_one_shape(shapes: list[tuple[int, ...]]) -> None:
@@ -131,12 +145,29 @@ def _require_one_shape(shapes: list[tuple[int, ...]]) -> None:
             ) from None
 
 
+def held_in(dtype: Any, values: Any, what: str) -> HostArray:
+    """``values`` as a new array of ``dtype``, which may round a float and change nothing else."""
+    given, dtype = numpy.asarray(values), numpy.dtype(dtype)
+    if dtype_kind(given.dtype) not in "iuf" or dtype_kind(dtype) not in "biuf":
+        return numpy.array(values, dtype, order="C")
+    if numpy.can_cast(given.dtype, dtype):
+        return given.astype(dtype, order="C")
+    with numpy.errstate(all="ignore"):
+        result = given.astype(dtype, order="C")
+        lost = numpy.isinf(result) & ~numpy.isinf(given) if is_float(dtype) else result != given
+    if lost.any():
+        raise ValueError(f"{what} {given[lost][0]} does not fit {dtype}")
+    return result
+
+
 def _pad(arrays: list[HostArray], padding: Any) -> HostArray:
     if len(ranks := {each.ndim for each in arrays}) > 1:
         raise ValueError(f"concat_examples: cannot pad examples with {sorted(ranks)} axes")
-    longest = map(max, zip(*(each.shape for each in arrays), strict=True))
-    dtype = numpy.result_type(*({each.dtype for each in arrays if each.size} or [arrays[0].dtype]))
-    result = numpy.full((len(arrays), *longest), padding, dtype)
+    longest = tuple(map(max, zip(*(each.shape for each in arrays), strict=True)))
+    dtype = _common_dtype([each for each in arrays if each.size] or arrays[:1])
+    result = numpy.empty((len(arrays), *longest), dtype)
+    if any(each.shape != longest for each in arrays):
+        result[...] = held_in(dtype, padding, "concat_examples: the padding")
     for i, each in enumerate(arrays):
         corner: Any = (i, *map(slice, each.shape))
         result[corner] = each

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from kusari.dataset.dataset_mixin import DatasetMixin
+from kusari.dataset.dataset_mixin import DatasetMixin, examples_of
+from kusari.dataset.parts import EndToEnd
 
 
 def _common_length(owner: object, datasets: Collection[Any]) -> int:
@@ -21,10 +22,13 @@ class TupleDataset:
 
     def __init__(self, *datasets: Any) -> None:
         self._datasets = datasets
-        self._length = _common_length(self, datasets)
+        self._length = _common_length(self, datasets)  # subclasses for Chainer read it
 
     def __len__(self) -> int:
-        return self._length
+        return min(map(len, self._datasets))
+
+    def __iter__(self) -> Iterator[Any]:
+        return examples_of(self)
 
     def __getitem__(self, index: Any) -> Any:
         fields = [each[index] for each in self._datasets]
@@ -39,7 +43,10 @@ class DictDataset:
         self._length = _common_length(self, datasets.values())
 
     def __len__(self) -> int:
-        return self._length
+        return min(map(len, self._datasets.values()))
+
+    def __iter__(self) -> Iterator[Any]:
+        return examples_of(self)
 
     def __getitem__(self, index: Any) -> Any:
         fields = {key: each[index] for key, each in self._datasets.items()}
@@ -48,22 +55,15 @@ class DictDataset:
         return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
 
 
-class ConcatenatedDataset(DatasetMixin):
+class ConcatenatedDataset(EndToEnd, DatasetMixin):
     """The examples of the first dataset, then those of the second, and so on."""
 
     def __init__(self, *datasets: Any) -> None:
         self._datasets = datasets
 
-    def __len__(self) -> int:
-        return sum(map(len, self._datasets))
-
     def get_example(self, i: int) -> Any:
-        rest = i
-        for each in self._datasets:
-            if 0 <= rest < len(each):
-                return each[rest]
-            rest -= len(each)
-        raise IndexError(f"ConcatenatedDataset: index {i} is not in range({len(self)})")
+        part, index = self._locate(i)
+        return self._datasets[part][index]
 
 
 class TransformDataset(DatasetMixin):

@@ -59,3 +59,9 @@ def read_line(file: TextIO, number: int) -> str:
             f"{file.name!r}, line {number}, is not {file.encoding} text",
         ) from None
     return line.removeprefix("\ufeff") if number == 1 else line
+
+
+def refuse_nul(file: TextIO, line: str, number: int) -> None:
+    """UTF-16 without a byte order mark passes for UTF-8, with a NUL beside the first line end."""
+    if number <= 2 and "\0" in line:
+        raise ValueError(f"{file.name!r}, line {number}, has a NUL, so it is not UTF-8 text")

@@ -6,6 +6,8 @@ import io
 import itertools
 import os
 import posixpath
+import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
@@ -15,18 +17,46 @@ import numpy
 
 from kusari import storage
 from kusari.configuration import get_dtype
+from kusari.dataset.convert import held_in
 from kusari.dataset.dataset_mixin import DatasetMixin
 from kusari.datasets.combined import ConcatenatedDataset
-from kusari.datasets.files import Path, SharedFile, read_line
+from kusari.datasets.files import Path, SharedFile, read_line, refuse_nul
 from kusari.devices.device import HostArray
 from kusari.utils.optional import require
+from kusari.utils.pixels import converted, upright
 
 #: Pillow's modes whose numbers are not grey levels or RGB, and what each becomes.
 _PLAIN_MODES = {"1": "L", "P": "RGB", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
+#: Pillow knows these formats' extensions, but they are documents, data or films.
+_NO_PICTURES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "PALM", "PDF", "WMF"}
+#: TIFF's tags.
+_SUBFILE_TYPE, _BITS_PER_SAMPLE = 254, 258
 
 
 def _pillow() -> Any:
     return require("PIL.Image", "pillow", "an image dataset")
+
+
+def _loses_bits(image: Any) -> bool:
+    """Whether the file has more than the 8 bits a sample that Pillow will give."""
+    if image.mode[0] in "IF" or not image.tile:
+        return False
+    if image.format == "TIFF":
+        return max(image.tag_v2.get(_BITS_PER_SAMPLE, [1])) > 8
+    codec, _, _, arguments = image.tile[0]
+    if codec.startswith("ppm") and image.mode != "1":
+        return arguments[-1] > 255
+    return bool(re.search(r";16[BLN]|SGI16", f"{codec} {arguments}"))
+
+
+def _frames(image: Any) -> Iterator[Any]:
+    """The image at each of its pages or frames; previews and layers are none."""
+    yield image
+    if image.format not in ("MPO", "PSD"):
+        for number in range(1, getattr(image, "n_frames", 1)):
+            image.seek(number)
+            if image.format != "TIFF" or not image.tag_v2.get(_SUBFILE_TYPE, 0) & 0b101:
+                yield image
 
 
 class _Decoder:
@@ -40,24 +70,39 @@ class _Decoder:
         try:
             data = file if isinstance(file, bytes) else file.read_bytes()
             with pillow.open(io.BytesIO(data)) as image:
-                pixels = numpy.asarray(self._converted(image))
+                planes = self._planes(image)
+            return held_in(self.dtype, planes != 0 if self.dtype == "?" else planes, "its value")
         except pillow.UnidentifiedImageError as error:
             raise OSError(f"cannot read {name}: it is not an image") from error
         except OSError as error:
             raise type(error)(f"cannot read {name}: {error.strerror or error}") from error
-        except (SyntaxError, ValueError, pillow.DecompressionBombError) as error:
+        except (
+            SyntaxError,
+            TypeError,
+            ValueError,
+            struct.error,
+            pillow.DecompressionBombError,
+        ) as error:
             raise OSError(f"cannot read {name}: {error}") from error
-        planes = pixels[None] if pixels.ndim == 2 else pixels.transpose(2, 0, 1)
-        return planes.astype(self.dtype, order="C")
 
-    def _converted(self, image: Any) -> Any:
+    def _planes(self, image: Any) -> HostArray:
+        pages: list[HostArray] = []
+        for frame in _frames(image):
+            if pages and (image.format != "TIFF" or self._mode):
+                raise ValueError(f"it has {image.n_frames} frames or pages; save each by itself")
+            pages.append(self._pixels(frame))
+        if len(pages) == 1:
+            return pages[0][None] if pages[0].ndim == 2 else pages[0].transpose(2, 0, 1)
+        if any(each.shape != pages[0].shape[:2] for each in pages):
+            raise ValueError("its pages are not all grey and of one size; save each by itself")
+        return numpy.stack(pages)
+
+    def _pixels(self, image: Any) -> HostArray:
+        if (self._mode or "I")[0] in "IF" and _loses_bits(image):
+            raise ValueError("Pillow reads 8 of its 16 bits; for those, pass a mode such as 'RGB'")
         transparent = image.mode == "P" and "transparency" in image.info
         mode = self._mode or ("RGBA" if transparent else _PLAIN_MODES.get(image.mode, image.mode))
-        if mode == image.mode:
-            return image
-        if image.mode.startswith("I;16") and mode not in ("I", "F"):  # Pillow would clip at 255
-            image = _pillow().fromarray((numpy.asarray(image) >> 8).astype(numpy.uint8))
-        return (image.convert("RGBA") if transparent else image).convert(mode)
+        return numpy.asarray(converted(upright(image), mode))
 
 
 class _Listing:
@@ -70,6 +115,7 @@ class _Listing:
             for number in itertools.count(1):
                 if not (line := read_line(file, number)):
                     break
+                refuse_nul(file, line, number)
                 if line := line.strip():
                     self._numbers.append(number)
                     self.lines.append(line)
@@ -156,7 +202,8 @@ class LabeledImageDataset(_InFolder):
 
     def get_example(self, i: int) -> Any:
         path, label = self._pairs[i]
-        return self._image(i, path), numpy.array(label, self._label_dtype)
+        label = held_in(self._label_dtype, label, f"LabeledImageDataset: the label of {path!r},")
+        return self._image(i, path), label
 
 
 class _ZipFile(zipfile.ZipFile):
@@ -180,8 +227,8 @@ class _ZipFile(zipfile.ZipFile):
 class ZippedImageDataset(DatasetMixin):
     """The images of a zip file, in its order, as in :class:`ImageDataset`.
 
-    Folders, hidden files and files with the extension of no image format are passed over. A
-    member's name works as an index too.
+    Folders, hidden files and files that are no pictures are passed over. A member's name works
+    as an index too.
     """
 
     def __init__(self, zipfilename: Path, dtype: Any = None, *, mode: str | None = None) -> None:
@@ -192,13 +239,26 @@ class ZippedImageDataset(DatasetMixin):
                 self._members = archive.namelist()
         except zipfile.BadZipFile as error:
             raise zipfile.BadZipFile(f"{self._name!r} is cut short or is no zip file") from error
-        extensions = {"", *_pillow().registered_extensions()}
-        self._paths = [
-            member
-            for member in self._members
-            if posixpath.basename(member)[:1] not in ("", ".")
-            and posixpath.splitext(member)[1].lower() in extensions
-        ]
+        self._paths = self._pictures()
+
+    def _pictures(self) -> list[str]:
+        formats, found = _pillow().registered_extensions(), []
+        for member in dict.fromkeys(self._members):
+            if posixpath.basename(member)[:1] not in ("", "."):
+                extension = posixpath.splitext(member)[1].lower()
+                kind = formats.get(extension) if extension else self._format_of(member)
+                if kind is not None and kind not in _NO_PICTURES:
+                    found.append(member)
+        visible = [member for member in found if not re.search(r"(^|/)\.[^./]", member)]
+        return visible or found  # the folder that has them all may be a hidden one
+
+    def _format_of(self, member: str) -> str | None:
+        with self._file.borrow() as archive, archive.open(member) as stream:
+            try:
+                with _pillow().open(stream) as image:
+                    return image.format
+            except (_pillow().UnidentifiedImageError, ValueError):
+                return None
 
     def __len__(self) -> int:
         return len(self._paths)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 import operator
 import os
+import zlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from kusari.dataset.dataset_mixin import DatasetMixin, position_in
-from kusari.datasets.files import Path, SharedFile, read_line
+from kusari.datasets.files import Path, SharedFile, read_line, refuse_nul
 
 PerFile = str | Sequence[str | None] | None
 
@@ -23,10 +25,14 @@ def _for_each(name: str, option: PerFile, count: int) -> Sequence[str | None]:
     return option
 
 
+def _checksum(lines: Sequence[str]) -> int:
+    return zlib.crc32("".join(lines).encode(errors="surrogatepass"))
+
+
 class TextDataset(DatasetMixin):
     """Each example is a line with its line end, or for several files a tuple of a line of each.
 
-    Only the positions of the lines are kept in memory, so the files must not change.
+    Only the positions of the lines are kept in memory. One that has changed since is an error.
 
     Args:
         paths: A file, or a list of files that have as many lines.
@@ -48,22 +54,31 @@ class TextDataset(DatasetMixin):
         if not paths:
             raise ValueError("TextDataset: expected one or more files")
         options = {"encoding": encoding, "errors": errors, "newline": newline}
-        each = (_for_each(name, option, len(paths)) for name, option in options.items())
+        each = [_for_each(name, option, len(paths)) for name, option in options.items()]
         self._files = [
             SharedFile(operator.methodcaller("open_text", code or "utf-8", bad, end), path)
             for path, code, bad, end in zip(paths, *each, strict=True)
         ]
         self._positions: list[list[int]] = [[] for _ in paths]
+        self._checksums = array.array("I")
         with ExitStack() as stack:
-            self._index([stack.enter_context(file.borrow()) for file in self._files], filter_func)
+            files = [stack.enter_context(file.borrow()) for file in self._files]
+            self._names = " or ".join(repr(file.name) for file in files)
+            self._index(files, each[0], filter_func)
 
-    def _index(self, files: list[Any], keep: Callable[..., Any] | None) -> None:
+    def _index(
+        self, files: list[Any], encodings: Sequence[str | None], keep: Callable[..., Any] | None
+    ) -> None:
         for number in itertools.count(1):
             starts = [file.tell() for file in files]
             lines = [read_line(file, number) for file in files]
+            for file, line, encoding in zip(files, lines, encodings, strict=True):
+                if encoding is None:
+                    refuse_nul(file, line, number)
             if not all(lines):
                 break
             if keep is None or keep(*lines):
+                self._checksums.append(_checksum(lines))
                 for positions, start in zip(self._positions, starts, strict=True):
                     positions.append(start)
         for file, line in zip(files, lines, strict=True):
@@ -77,10 +92,12 @@ class TextDataset(DatasetMixin):
     def get_example(self, i: int) -> Any:
         i, lines = position_in(self, i), []
         for shared, positions in zip(self._files, self._positions, strict=True):
-            with shared.borrow() as file:
+            with shared.borrow() as file, suppress(UnicodeError):
                 file.seek(positions[i])
                 line = file.readline()
-            lines.append(line if positions[i] else line.removeprefix("\ufeff"))
+                lines.append(line if positions[i] else line.removeprefix("\ufeff"))
+        if _checksum(lines) != self._checksums[i]:
+            raise OSError(f"TextDataset: {self._names} has changed since it was opened")
         return tuple(lines) if len(lines) > 1 else lines[0]
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy
@@ -60,9 +60,6 @@ class TabularDataset(DatasetMixin):
 
     def get_example(self, i: int) -> Any:
         return pack(self.mode, self.keys, [column[0] for column in self.get_examples([i], None)])
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self.get_example(i) for i in range(len(self)))
 
     def fetch(self) -> Any:
         """The whole table by columns, packed as :attr:`mode` says."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy
 
 from kusari.dataset.dataset_mixin import position_in
+from kusari.dataset.parts import EndToEnd
 from kusari.dataset.tabular.tabular_dataset import (
     Columns,
     DelegateDataset,
@@ -126,7 +127,7 @@ class Sliced(DelegateDataset):
         return self.dataset.get_examples(_as_indices(rows), columns)
 
 
-class Concatenated(DelegateDataset):
+class Concatenated(EndToEnd, DelegateDataset):
     """Tables one below the other."""
 
     def __init__(self, *datasets: TabularDataset) -> None:
@@ -136,10 +137,10 @@ class Concatenated(DelegateDataset):
                 raise ValueError(f"concat: expected the keys {self.keys}, got {each.keys}")
         self._datasets = datasets
 
-    def __len__(self) -> int:
-        return sum(map(len, self._datasets))
-
     def get_examples(self, indices: Rows, key_indices: Columns) -> tuple[Any, ...]:
+        if isinstance(indices, list) and len(indices) == 1 and indices[0] >= 0:
+            part, row = self._locate(operator.index(indices[0]))  # without measuring every table
+            return self._datasets[part].get_examples([row], key_indices)
         rows = rows_of(self, indices)
         starts = [0, *itertools.accumulate(map(len, self._datasets))]
         places: dict[int, list[int]] = {}  # for each table, where its rows go in the result
