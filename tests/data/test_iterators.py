@@ -20,6 +20,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import kusari
 from kusari import datasets, iterators, serializers
 from kusari.iterators import MultiprocessIterator, MultithreadIterator, SerialIterator
 from kusari.serializers.npz import serialize
@@ -215,6 +216,26 @@ def test_an_error_reaches_the_caller_who_can_go_on(make):
     assert next(iterator) == [4, 5]
 
 
+@every_kind
+def test_a_stop_in_an_example_or_a_sampler_is_not_the_end(make):
+    class Stops(list):
+        def __getitem__(self, i):
+            return next(iter(()))
+
+    with pytest.raises(RuntimeError, match="dataset raised StopIteration"):
+        list(make(Stops([1]), 1, repeat=False))
+    orders = iter([[0, 1]])
+    with pytest.raises(RuntimeError, match="order_sampler raised StopIteration"):
+        list(make(range(2), 1, order_sampler=lambda *_: next(orders)))
+
+
+def test_an_interrupt_skips_no_batch():
+    iterator = SerialIterator(failing(KeyboardInterrupt()), 8)
+    with pytest.raises(KeyboardInterrupt):
+        next(iterator)
+    assert iterator.epoch_detail == 0
+
+
 @with_workers
 @pytest.mark.parametrize("error", [StopIteration(), SystemExit(2)], ids=repr)
 def test_a_dataset_cannot_end_the_loop_silently(make, error):
@@ -256,6 +277,61 @@ def test_kept_examples_stay_right_and_writable(shared_mem):
     assert all(each["image"].flags.writeable for each in kept)
 
 
+@pytest.mark.parametrize("size", [3, 3000])
+def test_bfloat16_examples(size):
+    x = numpy.arange(2 * size).reshape(2, size).astype(kusari.bfloat16)
+    (batch,) = MultiprocessIterator(x, 2, False, False, n_processes=1)
+    numpy.testing.assert_array_equal(kusari.dataset.concat_examples(batch), x, strict=True)
+
+
+def test_a_batch_and_a_forks_copy_of_it_are_independent():
+    def child():
+        batch[1][...] = -1
+        there.send(None)
+        there.recv()
+        sys.exit(int(batch[0].any()))
+
+    here, there = multiprocessing.Pipe()
+    iterator = MultiprocessIterator(computed(99, partial(numpy.full, 999)), 2, True, False, 1)
+    batch = next(iterator)
+    (process := multiprocessing.Process(target=child)).start()
+    here.recv()
+    seen = batch[1].tolist()
+    for _ in range(9):
+        batch = next(iterator)
+    here.send(None)
+    process.join()
+    assert process.exitcode == 0 and seen == [1] * 999
+
+
+@on_linux
+def test_kept_batches_hold_no_descriptors():
+    before, kept = len(os.listdir("/proc/self/fd")), []
+    with MultiprocessIterator(computed(4, partial(numpy.full, 999)), 2, False, False, 1) as it:
+        for _ in range(4):
+            it.reset()
+            kept.append(next(it))
+    assert len(os.listdir("/proc/self/fd")) <= before and all(x[1][0] == 1 for x in kept)
+
+
+@pytest.mark.filterwarnings("error")
+def test_where_passing_a_descriptor_is_acknowledged(monkeypatch):
+    """As on macOS and in Python 3.14."""
+    monkeypatch.setattr(multiprocessing.reduction, "ACKNOWLEDGE", True, raising=False)
+    batches = MultiprocessIterator(range(40), 4, False, False, 2, dataset_timeout=10)
+    assert numpy.ravel(list(batches)).tolist() == list(range(40))
+
+
+def test_a_spawned_worker_that_cannot_start_is_no_hang(tmp_path):
+    (tmp_path / "unguarded.py").write_text(
+        "import multiprocessing, kusari\n"
+        "multiprocessing.set_start_method('spawn', force=True)\n"
+        "next(kusari.iterators.MultiprocessIterator(bytes(10**6), 1, n_processes=1))\n"
+    )
+    command = [sys.executable, tmp_path / "unguarded.py"]
+    assert b"a worker exited" in subprocess.run(command, capture_output=True, timeout=60).stderr
+
+
 def test_a_dataset_may_reuse_its_buffer():
     buffer = numpy.zeros(1000)
     dataset = computed(4, lambda i: buffer.fill(i) or buffer)
@@ -273,7 +349,7 @@ def blocks():
     return len({line.split()[4] for line in lines if "kusari-batch" in line})
 
 
-@on_linux
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="finds the blocks by their name")
 @pytest.mark.parametrize("ending", ["finalize", "drop"])
 def test_memory_is_reused_and_nothing_is_left(ending):
     descriptors = len(os.listdir("/proc/self/fd"))

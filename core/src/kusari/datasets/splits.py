@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy
@@ -14,6 +15,9 @@ from kusari.dataset.dataset_mixin import DatasetMixin, position_in
 
 class SubDataset(DatasetMixin):
     """The examples ``order[start:finish]`` of ``dataset``; by default in its own order."""
+
+    #: Whether no seed decided its random order. An iterator then saves that with its position.
+    _drawn = False
 
     def __init__(self, dataset: Any, start: int, finish: int, order: Any = None) -> None:
         size = len(dataset)
@@ -40,6 +44,12 @@ def _shuffled(dataset: Any, seed: int | None) -> Any:
     )
 
 
+def note_drawn(parts: Iterable[SubDataset], seed: int | None) -> None:
+    """Without a seed, a resumed run would have other parts. Loading its iterator undoes that."""
+    for part in parts:
+        part._drawn = seed is None and part._order is not None
+
+
 def split_dataset(dataset: Any, split_at: int, order: Any = None) -> Split:
     """The examples ``order[:split_at]`` and ``order[split_at:]``."""
     first = SubDataset(dataset, 0, split_at, order)
@@ -48,7 +58,9 @@ def split_dataset(dataset: Any, split_at: int, order: Any = None) -> Split:
 
 def split_dataset_random(dataset: Any, first_size: int, seed: int | None = None) -> Split:
     """``first_size`` random examples, and the rest. One seed always gives the same split."""
-    return split_dataset(dataset, first_size, _shuffled(dataset, seed))
+    parts = split_dataset(dataset, first_size, _shuffled(dataset, seed))
+    note_drawn(parts, seed)
+    return parts
 
 
 def split_dataset_n(dataset: Any, n: int, order: Any = None) -> list[SubDataset]:
@@ -61,7 +73,9 @@ def split_dataset_n(dataset: Any, n: int, order: Any = None) -> list[SubDataset]
 
 def split_dataset_n_random(dataset: Any, n: int, seed: int | None = None) -> list[SubDataset]:
     """:func:`split_dataset_n` in a random order."""
-    return split_dataset_n(dataset, n, _shuffled(dataset, seed))
+    parts = split_dataset_n(dataset, n, _shuffled(dataset, seed))
+    note_drawn(parts, seed)
+    return parts
 
 
 def get_cross_validation_datasets(
@@ -77,15 +91,20 @@ def get_cross_validation_datasets(
         )
     size = len(dataset)
     order = numpy.arange(size) if order is None else numpy.asarray(order)
+    twice = numpy.concatenate([order, order])  # all folds share it, so that all are restored
     borders = [size * i // n_folds for i in range(n_folds + 1)]
-    return [
-        split_dataset(dataset, size - (stop - start), numpy.roll(order, -stop))
-        for start, stop in itertools.pairwise(borders)
-    ][::-1]
+    folds = []
+    for start, stop in itertools.pairwise(borders):
+        folds.append(split_dataset(dataset, size - (stop - start), order))
+        for part in folds[-1]:
+            part._order, part._start, part._finish = twice, part._start + stop, part._finish + stop
+    return folds[::-1]
 
 
 def get_cross_validation_datasets_random(
     dataset: Any, n_folds: int | None = None, seed: int | None = None, *, n_fold: int | None = None
 ) -> list[Split]:
     """:func:`get_cross_validation_datasets` in a random order."""
-    return get_cross_validation_datasets(dataset, n_folds, _shuffled(dataset, seed), n_fold=n_fold)
+    folds = get_cross_validation_datasets(dataset, n_folds, _shuffled(dataset, seed), n_fold=n_fold)
+    note_drawn(itertools.chain(*folds), seed)
+    return folds

@@ -13,6 +13,7 @@ from kusari.dataset.iterator import Iterator
 from kusari.devices.device import HostArray
 from kusari.iterators import seeding
 from kusari.iterators.order_samplers import ShuffleOrderSampler
+from kusari.iterators.survey import Survey
 from kusari.serializer import Deserializer
 
 Sampler = Callable[[HostArray, int], Any]
@@ -34,6 +35,11 @@ def positive(owner: object, name: str, value: Any) -> int:
     return operator.index(value)
 
 
+def _detail(cursor: Cursor, size: int) -> float:
+    """A dataset that has shrunk may end before the position."""
+    return cursor.epoch + (min(cursor.position, size - 1) / size if size else 0.0)
+
+
 class IndexIterator(Iterator):
     """The part of an iterator that does not depend on who loads the examples.
 
@@ -43,6 +49,10 @@ class IndexIterator(Iterator):
 
     _has_workers = False
     _order_key = "order"
+    #: The dataset's length when the current order was made, and whether it has ever changed.
+    _ordered_length, _resized = 0, False
+    #: One from each generator that the dataset owns, for worker processes.
+    _own_seeds: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -63,12 +73,11 @@ class IndexIterator(Iterator):
 
     def reset(self) -> None:
         """Go back to the start of the first epoch, with a new order."""
-        self._cursor = Cursor()
+        self._cursor, self._ordered_length, self._own_seeds = Cursor(), len(self.dataset), ()
         # By epoch: the current order, and those that prefetching has asked for already.
         self._orders: dict[int, HostArray] = {}
         if self.order_sampler is not None:
-            first = self.order_sampler(numpy.arange(len(self.dataset)), 0)
-            self._orders[0] = numpy.array(first)
+            self._orders[0] = self._ask_sampler(numpy.arange(self._ordered_length), 0)
         needs_seed = self._has_workers or self._orders
         self._seed = seeding.draw_seed(consume=self._has_workers) if needs_seed else 0
 
@@ -99,8 +108,7 @@ class IndexIterator(Iterator):
     @property
     def epoch_detail(self) -> float:
         """``epoch`` plus the finished fraction of the current one."""
-        cursor = self._cursor
-        return cursor.epoch + cursor.position / (self._epoch_size or 1)
+        return _detail(self._cursor, self._epoch_size)
 
     @property
     def previous_epoch_detail(self) -> float | None:
@@ -117,10 +125,25 @@ class IndexIterator(Iterator):
         order = self._orders.get(self._cursor.epoch)
         return len(self.dataset if order is None else order)
 
+    def _follow_dataset(self) -> None:
+        """If the dataset has grown or shrunk, go on with the examples that this epoch has left."""
+        if (length := len(self.dataset)) == self._ordered_length:
+            return
+        epoch, position = self._cursor[:2]
+        if (old := self._order) is not None:
+            order = self._draw_order(numpy.arange(length), 0, epoch)
+            given = old[:position][old[:position] < length]
+            rest = order[~numpy.isin(order, given)]
+            if len(given) + len(rest) == len(order):  # else the sampler repeats or omits examples
+                order, position = numpy.concatenate([given, rest]), len(given)
+            self._orders = {epoch: order}
+        self._cursor = self._cursor._replace(position=min(position, self._epoch_size))
+        self._ordered_length, self._resized = length, True
+
     def _plan(self, cursor: Cursor) -> tuple[list[int], Cursor] | None:
         """The indices of the batch at ``cursor`` and the cursor after it; ``None`` at the end."""
         epoch, position, size = cursor.epoch, cursor.position, self._epoch_size
-        if not self._repeat and (epoch > 0 or size == 0):
+        if not self._repeat and (epoch > 0 or position >= size):
             return None
         if size == 0:
             raise ValueError(f"{type(self).__name__}: cannot repeat an empty dataset")
@@ -134,15 +157,24 @@ class IndexIterator(Iterator):
                 if order is not None and epoch not in self._orders:
                     self._orders[epoch] = self._sample(order, position, epoch)
             position = stop
-        detail = cursor.epoch + cursor.position / size
-        return indices, Cursor(epoch, position, epoch > cursor.epoch, detail)
+        return indices, Cursor(epoch, position, epoch > cursor.epoch, _detail(cursor, size))
+
+    def _ask_sampler(self, order: HostArray, position: int) -> HostArray:
+        assert self.order_sampler is not None
+        try:
+            return numpy.array(self.order_sampler(order, position))
+        except StopIteration as error:  # it would pass for the end of the data
+            raise RuntimeError(f"{type(self).__name__}: order_sampler raised {error!r}") from error
+
+    def _draw_order(self, order: HostArray, position: int, epoch: int) -> HostArray:
+        with seeding.own_streams():
+            seeding.seed_thread((self._seed, seeding.ORDER, epoch))
+            return self._ask_sampler(order, position)
 
     def _sample(self, order: HostArray, position: int, epoch: int) -> HostArray:
         if not self._repeat or self.order_sampler is None:
             return order
-        with seeding.own_streams():
-            seeding.seed_thread((self._seed, seeding.ORDER, epoch))
-            sampled = numpy.array(self.order_sampler(order.copy(), position))
+        sampled = self._draw_order(order.copy(), position, epoch)
         if len(sampled) != len(order):
             raise ValueError(
                 f"{type(self).__name__}: order_sampler gave {len(sampled)} indices after "
@@ -160,11 +192,16 @@ class IndexIterator(Iterator):
         loading = isinstance(serializer, Deserializer)
         if loading:
             serializer.restore_on_failure(self)
+        self._follow_dataset()
         position = serializer("current_position", self.current_position)
         epoch = serializer("epoch", self.epoch)
         is_new_epoch = serializer("is_new_epoch", self.is_new_epoch)
-        orders = self._serialize_order(serializer)
-        size = len(orders[0] if orders else self.dataset)
+        length = self._ordered_length
+        if loading or self._resized:  # a resumed program may not have changed its dataset yet
+            with contextlib.suppress(KeyError):
+                length = serializer("dataset_length", length)
+        orders = self._serialize_order(serializer, any_size=length != self._ordered_length)
+        size = len(orders[0]) if orders else length
         try:
             detail = serializer("previous_epoch_detail", self._cursor.previous_epoch_detail)
         except KeyError:  # Chainer 1 did not save it
@@ -179,27 +216,39 @@ class IndexIterator(Iterator):
                 stored = serializer("next_orders", held)
                 orders += [] if stored is None else list(stored)
                 getattr(self.order_sampler, "serialize", lambda _: None)(serializer["sampler"])
+        with contextlib.suppress(KeyError):
+            for number, drawn in enumerate(Survey(self.dataset).drawn_splits()):
+                serializer["split"](str(number), drawn)  # in place, so for the other parts too
+        own_seeds = None
+        if loading or self._own_seeds:
+            with contextlib.suppress(KeyError):
+                held = None if loading else numpy.array(self._own_seeds, numpy.int64)
+                own_seeds = serializer("dataset_seeds", held)
         if loading:
             self._check_loaded(position, size, orders)
+            self._resized |= length != self._ordered_length
+            self._ordered_length = length
+            self._own_seeds = () if own_seeds is None else tuple(own_seeds.tolist())
             self._cursor = Cursor(epoch, position, is_new_epoch, detail)
             self._orders, self._seed = dict(enumerate(orders, epoch)), seed
 
-    def _serialize_order(self, serializer: Any) -> list[HostArray]:
+    def _serialize_order(self, serializer: Any, any_size: bool) -> list[HostArray]:
         if self._order is None:
             if self._order_key == "_order":
                 with contextlib.suppress(KeyError):
                     serializer("_order", None)
             return []
+        order = None if any_size else self._order.copy()
         try:
-            return [serializer(self._order_key, self._order.copy())]
+            return [serializer(self._order_key, order)]
         except KeyError as missing:  # Chainer's iterators disagree on the key
             with contextlib.suppress(KeyError):
                 other = "_order" if self._order_key == "order" else "order"
-                return [serializer(other, self._order.copy())]
+                return [serializer(other, order)]
             raise missing
 
     def _check_loaded(self, position: int, size: int, orders: list[HostArray]) -> None:
-        if not 0 <= position < max(size, 1) or any(each.shape != (size,) for each in orders):
+        if not 0 <= position <= size or any(each.shape != (size,) for each in orders):
             raise ValueError(
                 f"{type(self).__name__}: the saved position {position} is from another dataset "
                 f"than this one of {size} examples"

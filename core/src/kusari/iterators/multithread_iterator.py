@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+import pickle
 import threading
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from kusari.iterators import seeding
 from kusari.iterators.base import Sampler, positive
 from kusari.iterators.prefetching import PrefetchingIterator, Task, explain
+from kusari.iterators.survey import Survey
 
 
 class _ThreadPool:
+    copied_generators: Sequence[Any] = ()
+
     def __init__(self, dataset: Any, size: int) -> None:
-        self.size, self._dataset, self._closed = size, dataset, threading.Event()
-        self._executor = ThreadPoolExecutor(size, "kusari-loader")
+        survey = Survey(dataset)
+        self._dataset, self._closed = dataset, threading.Event()
+        # Draws from these repeat, and a snapshot has their state, only if nothing loads ahead.
+        self._generators, self._draws = survey.generators, False
+        self._threads = 1 if survey.has_unguarded_file else size  # a file has one position
+        self.size = 1 if self._generators else self._threads
+        self._executor = ThreadPoolExecutor(self._threads, "kusari-loader")
 
     def _load(self, task: Task) -> list[Any]:
         examples = []
@@ -29,11 +40,27 @@ class _ThreadPool:
                     raise explain(error, index)  # noqa: B904
         return examples
 
-    def submit(self, task: Task) -> Future[list[Any]]:
-        return self._executor.submit(self._load, task)
+    def _states(self) -> bytes:
+        return pickle.dumps([each.__getstate__() for each in self._generators])
 
-    def collect(self, ticket: Future[list[Any]]) -> list[Any]:
-        return ticket.result()
+    def _load_in_turn(self, task: Task) -> list[Any]:
+        before = None if self._draws else self._states()
+        examples = self._executor.submit(self._load, task).result()
+        self._draws = self._draws or self._states() != before
+        if not self._draws:  # the dataset merely holds them
+            self._generators, self.size = [], self._threads
+        return examples
+
+    def submit(self, task: Task) -> Callable[[], list[Any]]:
+        if self._generators:
+            return functools.partial(self._load_in_turn, task)
+        return self._executor.submit(self._load, task).result
+
+    def collect(self, ticket: Callable[[], list[Any]]) -> list[Any]:
+        return ticket()
+
+    def is_stale(self, new_epoch: bool) -> bool:
+        return False
 
     def close(self) -> None:
         self._closed.set()
@@ -44,6 +71,8 @@ class MultithreadIterator(PrefetchingIterator):
     """Loads the next batch in ``n_threads`` threads. See :class:`SerialIterator` for the rest.
 
     It suits datasets that wait for files or spend their time in code that releases the GIL.
+    One that draws from a generator of its own is loaded in order, and not ahead. One that has an
+    open file and no lock is loaded by one thread.
     """
 
     _order_key = "_order"

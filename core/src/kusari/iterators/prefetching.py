@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from kusari.iterators import seeding
 from kusari.iterators.base import Cursor, IndexIterator
 
 
@@ -17,6 +18,8 @@ class Task(NamedTuple):
     seed: int
     #: How many examples the iterator gives before these. With the seed, it decides their draws.
     start: int
+    #: What stands in for ``seed`` in each generator that the dataset owns.
+    own_seeds: tuple[int, ...]
 
 
 class Pool(Protocol):
@@ -24,11 +27,18 @@ class Pool(Protocol):
 
     size: int
 
+    @property
+    def copied_generators(self) -> Sequence[Any]:
+        """The dataset's own generators, if the workers have copies of them."""
+
     def submit(self, task: Task) -> Any:
         """Start on a task, and return a ticket for it."""
 
     def collect(self, ticket: Any) -> list[Any]:
         """Wait for a task's examples, or raise what stopped it."""
+
+    def is_stale(self, new_epoch: bool) -> bool:
+        """Whether the workers may have another dataset than the caller has by now."""
 
     def close(self) -> None:
         """End the workers."""
@@ -64,12 +74,17 @@ class PrefetchingIterator(IndexIterator):
         raise NotImplementedError
 
     def __next__(self) -> list[Any]:
+        self._follow_dataset()
         settings = (self.batch_size, self._repeat, self._seed)
+        new_epoch = self._cursor.is_new_epoch or self._cursor.position == 0
+        if not self._repeat and self._cursor.epoch > 0:
+            raise StopIteration
         if self._pool is not None:
             head = self._ahead[0] if self._ahead else None
             moved = head is not None and head.before is not self._cursor  # by a reset or a load
             changed = (head and head.settings != settings) or self._served is not self.dataset
-            if moved or changed or self._owner != os.getpid():  # a fork needs workers of its own
+            forked = self._owner != os.getpid()  # a fork needs workers of its own
+            if moved or changed or forked or self._pool.is_stale(new_epoch):
                 self._stop_pool()
         try:
             self._submit_ahead(settings)
@@ -101,12 +116,16 @@ class PrefetchingIterator(IndexIterator):
             if self._pool is None:
                 self._ahead, self._served, self._owner = deque(), self.dataset, os.getpid()
                 self._pool = self._start_pool()
+            if len(self._pool.copied_generators) != len(self._own_seeds):
+                self._own_seeds = tuple(map(seeding.seed_from, self._pool.copied_generators))
             indices, after = plan
             count = cursor.epoch * self._epoch_size + cursor.position
             share = -(-len(indices) // self._pool.size)
             tickets = [
-                self._pool.submit(Task(indices[start : start + share], self._seed, count + start))
-                for start in range(0, len(indices), share)
+                self._pool.submit(
+                    Task(indices[at : at + share], self._seed, count + at, self._own_seeds)
+                )
+                for at in range(0, len(indices), share)
             ]
             self._ahead.append(_Batch(cursor, after, settings, tickets))
 

@@ -12,12 +12,16 @@ import threading
 import traceback
 import warnings
 import weakref
-from multiprocessing import connection, util
+from multiprocessing import connection, reduction, util
 from typing import Any, NamedTuple
 
-from kusari.iterators import seeding
+from kusari.iterators import descriptors, seeding
 from kusari.iterators.prefetching import Task, explain
 from kusari.iterators.shared_memory import Receiver, Sender
+from kusari.iterators.survey import Survey
+
+#: A dataset's generators are seeded for each example; if it has more than these, for each task.
+_FEW_GENERATORS = 16
 
 
 class TimeoutWarning(RuntimeWarning):
@@ -57,19 +61,51 @@ def _listen(pipe: Any, tasks: queue.SimpleQueue[Any], parent: int) -> None:
     os._exit(0)
 
 
-def _work(dataset: Any, pipe: Any, parents_end: Any, block_size: int) -> None:
+class _Handover:
+    """Takes the dataset to a worker: as it is through a fork, and else through the worker's pipe.
+
+    ``Process.start`` would wait forever to write large arguments to a child that has died.
+    """
+
+    def __init__(self, dataset: Any = None) -> None:
+        self.dataset = dataset
+        self.pickled: bytes | memoryview = b""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.pickled = reduction.ForkingPickler.dumps(self.dataset)  # locks allow it only now
+        return _Handover, ()
+
+
+def _seed_example(task: Task, count: int, generators: list[Any]) -> None:
+    seeding.seed_process((task.seed, seeding.EXAMPLE, count))
+    if count == task.start or len(generators) <= _FEW_GENERATORS:
+        for i, generator in enumerate(generators):  # unpickling may have made more of them
+            seed = task.own_seeds[i] if i < len(task.own_seeds) else task.seed ^ i
+            seeding.reseed(generator, (seed, seeding.PRIVATE, count))
+
+
+def _work(
+    handover: _Handover,
+    pipe: Any,
+    parents_end: Any,
+    block_size: int,
+    files: list[descriptors.OpenFile],
+) -> None:
     parents_end.close()
     for name in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group; the parent decides
         signal.signal(name, lambda *_: None)  # SIG_IGN would pass on to a dataset's subprocesses
-    tasks: queue.SimpleQueue[tuple[Task, list[int]]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(pipe, tasks, os.getppid()), daemon=True).start()
+    descriptors.reopen(files)
+    dataset = pipe.recv() if handover.dataset is None else handover.dataset
+    generators = seeding.private(Survey(dataset).generators)
     sender = Sender(pipe, block_size)
+    tasks: queue.SimpleQueue[tuple[Task, dict[int, bool]]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, tasks, os.getppid()), daemon=True).start()
     with contextlib.suppress(ConnectionError):
         while True:
             task, released = tasks.get()
             sender.begin(released)
             for count, index in enumerate(task.indices, task.start):
-                seeding.seed_process((task.seed, seeding.EXAMPLE, count))
+                _seed_example(task, count, generators)
                 try:
                     sender.add(dataset[index])
                 except BaseException as error:
@@ -80,20 +116,20 @@ def _work(dataset: Any, pipe: Any, parents_end: Any, block_size: int) -> None:
                 sender.send()
 
 
-def _end(process: Any, pipe: Any, receiver: Receiver) -> None:
+def _end(process: Any, pipe: Any) -> None:
     process.kill()
     process.join()
     pipe.close()
-    receiver.close()
 
 
 class _Worker:
-    def __init__(self, dataset: Any, block_size: int) -> None:
+    def __init__(self, dataset: Any, block_size: int, files: list[Any]) -> None:
+        handover = _Handover(dataset)
         self._pipe, childs_end = multiprocessing.Pipe()
         self._receiver = Receiver(self._pipe)
         self._process = multiprocessing.Process(
             target=_work,
-            args=(dataset, childs_end, self._pipe, block_size),
+            args=(handover, childs_end, self._pipe, block_size, descriptors.open_files(files)),
             name="kusari-loader",
             daemon=True,
         )
@@ -102,7 +138,10 @@ class _Worker:
         self.submitted = 0
         # Unlike weakref.finalize, this does nothing in a forked child, and runs before
         # multiprocessing's own exit handler waits for the process.
-        self.end = util.Finalize(self, _end, (self._process, self._pipe, self._receiver), None, 0)
+        self.end = util.Finalize(self, _end, (self._process, self._pipe), None, 0)
+        if handover.pickled:
+            with contextlib.suppress(ConnectionError):  # it has died, as collect will tell
+                self._pipe.send_bytes(handover.pickled)
 
     def submit(self, task: Task) -> None:
         self.submitted += 1
@@ -142,7 +181,9 @@ class ProcessPool:
         self, dataset: Any, size: int, block_size: int, timeout: float | None, max_tasks: int | None
     ) -> None:
         self.size, self._timeout, self._max_tasks = size, timeout, max_tasks
-        self._arguments = dataset, block_size
+        self._survey = Survey(dataset)
+        self.copied_generators = seeding.private(self._survey.generators)
+        self._arguments = dataset, block_size, self._survey.files
         self._workers: dict[int, _Worker] = {}
         self._alive: weakref.WeakSet[_Worker] = weakref.WeakSet()
         self._turn = 0
@@ -168,6 +209,10 @@ class ProcessPool:
             warnings.warn(message, TimeoutWarning, stacklevel=4)
             worker.ready(None)
         return worker.collect(task)
+
+    def is_stale(self, new_epoch: bool) -> bool:
+        """Whether the dataset has changed since the workers got their copies."""
+        return self._survey.settings_changed() or (new_epoch and not self._survey.still_holds())
 
     def close(self) -> None:
         """End the workers at once, and wait until they are gone."""

@@ -10,7 +10,7 @@ import contextlib
 import os
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +18,7 @@ import numpy
 
 #: A seed, what the stream is for, and a count.
 Key = tuple[int, int, int]
-ORDER, EXAMPLE = 0, 1
+ORDER, EXAMPLE, PRIVATE = 0, 1, 2
 
 _NUMPY_GLOBAL, _PYTHON_GLOBAL = numpy.random.rand.__self__, random.random.__self__  # type: ignore[attr-defined]
 _DRAWS = {
@@ -39,18 +39,36 @@ def draw_seed(consume: bool) -> int:
     return seed
 
 
-def _seed(generator: Any, key: Key) -> None:
+def private(generators: Iterable[Any]) -> list[Any]:
+    """Those that are not behind ``numpy.random`` and ``random``."""
+    return [each for each in generators if each is not _NUMPY_GLOBAL and each is not _PYTHON_GLOBAL]
+
+
+def seed_from(generator: Any) -> int:
+    """Draw a seed from a ``Random``, a ``RandomState`` or a ``BitGenerator``."""
+    if isinstance(generator, random.Random):
+        return generator.getrandbits(63)
+    if isinstance(generator, numpy.random.BitGenerator):
+        return int(generator.random_raw()) >> 1
+    return int(generator.randint(2**63, dtype=numpy.int64))
+
+
+def reseed(generator: Any, key: Key) -> None:
+    """Put a generator at the start of the stream ``key``."""
     seed, purpose, count = key
+    words = [purpose, *divmod(seed, 2**32), *divmod(count, 2**32)]
     if generator is random or isinstance(generator, random.Random):
         generator.seed((seed << 72) | (count << 8) | (purpose + 2))
+    elif isinstance(generator, numpy.random.BitGenerator):
+        generator.state = type(generator)(words).state
     else:
-        generator.seed([purpose, *divmod(seed, 2**32), *divmod(count, 2**32)])
+        generator.seed(words)
 
 
 def seed_process(key: Key) -> None:
     """Seed the global generators. This is for a worker that has a process to itself."""
-    _seed(numpy.random, key)
-    _seed(random, key)
+    reseed(numpy.random, key)
+    reseed(random, key)
 
 
 class _ThreadStreams(threading.local):
@@ -67,7 +85,7 @@ class _ThreadStreams(threading.local):
             )
         if module not in self.seeded:  # on first use, as most examples draw nothing
             self.seeded.add(module)
-            _seed(self.generators[module], key)
+            reseed(self.generators[module], key)
         return self.generators[module]
 
 

@@ -30,10 +30,17 @@ class SerialIterator(IndexIterator):
         super().__init__(dataset, batch_size, repeat, shuffle, order_sampler)
 
     def __next__(self) -> list[Any]:
+        self._follow_dataset()
         plan = self._plan(self._cursor)
         if plan is None:
             raise StopIteration
         indices, after = plan
-        self._move_to(after)
-        dataset = self.dataset
-        return [dataset[index] for index in indices]
+        before, dataset = (self._cursor, self._orders), self.dataset
+        try:
+            self._move_to(after)
+            return [dataset[index] for index in indices]
+        except StopIteration as error:  # it would pass for the end of the data
+            raise RuntimeError(f"the dataset raised {error!r}") from error
+        except KeyboardInterrupt:
+            self._cursor, self._orders = before
+            raise

@@ -1,25 +1,29 @@
 """Carrying examples from a worker process to its parent.
 
 A worker writes each large array once, into a block of shared memory, and the parent's arrays are
-views of that block. The block goes back to the worker when the last of them is gone. Blocks have no
-names, only file descriptors, so none can outlive its processes, however those end.
+views of that block. The block goes back to the worker when the last of them is gone, unless a fork
+has views of it too. Blocks have no names, only file descriptors, so none can outlive its processes,
+however those end.
 """
 
 from __future__ import annotations
 
+import ctypes
+import functools
 import io
 import mmap
 import os
 import pickle
+import socket
 import tempfile
 import weakref
 from collections import deque
-from multiprocessing import reduction
 from typing import Any
 
 import numpy
 
 from kusari.devices.device import HostArray
+from kusari.dtypes import dtype_kind
 
 #: Smaller arrays are pickled, so that a label that is kept does not hold on to a block.
 _SMALLEST_SHARED = 1024
@@ -28,6 +32,43 @@ _ALIGNMENT = 64
 _MOST_LENT = 4
 #: Windows cannot pass descriptors, and there everything goes through the pipe.
 _SHARING = os.name == "posix"
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if _SHARING:
+    os.register_at_fork(before=_count_fork)
+
+
+def _socket_of(connection: Any) -> socket.socket:
+    """For descriptors. ``multiprocessing``'s own way may wait for an answer on the same pipe."""
+    channel = socket.socket(fileno=os.dup(connection.fileno()))
+    channel.setblocking(True)  # whatever the default timeout is
+    return channel
+
+
+@functools.cache
+def _libc() -> Any:
+    libc, pointer, size = ctypes.CDLL(None, use_errno=True), ctypes.c_void_p, ctypes.c_size_t
+    libc.mmap.argtypes = [pointer, size, *[ctypes.c_int] * 3, ctypes.c_long]
+    libc.mmap.restype, libc.munmap.argtypes = ctypes.c_ssize_t, [pointer, size]
+    return libc
+
+
+class _Mapping:
+    """A block in the parent, copied on write. Python's ``mmap`` would keep a descriptor open."""
+
+    def __init__(self, descriptor: int, size: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        address = _libc().mmap(None, size, access, mmap.MAP_PRIVATE, descriptor, 0)
+        if address == -1:
+            raise OSError(ctypes.get_errno(), "MultiprocessIterator: cannot map a batch")
+        weakref.finalize(self, _libc().munmap, address, size).atexit = False
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
 
 
 class _Block:
@@ -39,12 +80,11 @@ class _Block:
         else:
             with tempfile.TemporaryFile() as file:
                 self.descriptor = os.dup(file.fileno())
-        self.announced = False
         self._resize(size)
 
     def _resize(self, size: int) -> None:
         os.ftruncate(self.descriptor, size)
-        self.memory, self.announced = mmap.mmap(self.descriptor, size), False
+        self.memory = mmap.mmap(self.descriptor, size)
 
     def write(self, offset: int, array: HostArray) -> int:
         """Copy ``array`` to ``offset``, and return the next free offset."""
@@ -63,10 +103,10 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) is not numpy.ndarray or self.block is None:
             return NotImplemented
-        if obj.nbytes < _SMALLEST_SHARED or obj.dtype.kind not in "biufc":
+        if obj.nbytes < _SMALLEST_SHARED or dtype_kind(obj.dtype) not in "biufc":
             return NotImplemented
         offset, self.used = self.used, self.block.write(self.used, obj)
-        return _view, (obj.shape, obj.dtype.str, offset)
+        return _view, (obj.shape, obj.dtype, offset)
 
 
 def _view(*_: Any) -> HostArray:
@@ -92,10 +132,15 @@ class Sender:
         self._connection, self._block_size = connection, block_size
         self._blocks: list[_Block] = []
         self._free: list[int] = []
+        self._socket = _socket_of(connection) if _SHARING else None
 
-    def begin(self, released: list[int]) -> None:
-        """Start a message. The parent no longer uses the blocks ``released``."""
-        self._free += released
+    def begin(self, released: dict[int, bool]) -> None:
+        """Start a message. ``released`` says, of the blocks given back, whether a fork has them."""
+        for number, forked in released.items():
+            if forked:
+                os.close(self._blocks[number].descriptor)
+                self._blocks[number] = _Block(self._block_size)
+            self._free.append(number)
         if _SHARING and not self._free:
             self._free.append(len(self._blocks))
             self._blocks.append(_Block(self._block_size))
@@ -111,15 +156,12 @@ class Sender:
     def send(self) -> None:
         """Hand the examples over. The pickle goes in the block too, so this never has to wait."""
         block, start, data = self._pickler.block, self._pickler.used, self._stream.getvalue()
-        if block is None:
+        if block is None or self._socket is None:
             self._connection.send((self._count, data))
             return
         block.write(start, numpy.frombuffer(data, numpy.uint8))
-        new_size = 0 if block.announced else len(block.memory)
-        self._connection.send((self._count, (self._free.pop(), new_size, start, start + len(data))))
-        if new_size:
-            reduction.send_handle(self._connection, block.descriptor, os.getppid())
-            block.announced = True
+        self._connection.send((self._count, (self._free.pop(), start, start + len(data))))
+        socket.send_fds(self._socket, [b"\0"], [block.descriptor])
 
 
 class Receiver:
@@ -127,15 +169,13 @@ class Receiver:
 
     def __init__(self, connection: Any) -> None:
         self._connection = connection
-        self._blocks: dict[int, mmap.mmap] = {}
         self._released: deque[int] = deque()
-        self._lent: set[int] = set()
+        self._lent: dict[int, int] = {}  # each block, and the count of forks when it was lent
 
-    def released(self) -> list[int]:
-        """The blocks that have become free since the last call."""
+    def released(self) -> dict[int, bool]:
+        """The blocks that have become free since the last call, and whether a fork has them."""
         numbers = [self._released.popleft() for _ in range(len(self._released))]
-        self._lent.difference_update(numbers)
-        return numbers
+        return {number: self._lent.pop(number, _forks) != _forks for number in numbers}
 
     def examples(self, message: tuple[int, Any]) -> list[Any]:
         """Unpack what :meth:`Sender.send` sent."""
@@ -144,23 +184,21 @@ class Receiver:
         stream = io.BytesIO(data)
         return [_Unpickler(stream, memory).load() for _ in range(count)]
 
-    def _take(self, number: int, new_size: int, start: int, stop: int) -> tuple[bytes, HostArray]:
-        if new_size:
-            descriptor = reduction.recv_handle(self._connection)
-            try:
-                self._blocks[number] = mmap.mmap(descriptor, new_size)
-            finally:
-                os.close(descriptor)
-        block = self._blocks[number]
-        data, memory = block[start:stop], numpy.frombuffer(block, numpy.uint8, start)
+    def _take(self, number: int, start: int, stop: int) -> tuple[bytes, HostArray]:
+        with _socket_of(self._connection) as channel:
+            marker, descriptors, *_ = socket.recv_fds(channel, 1, 1)
+        if not descriptors:
+            raise OSError("MultiprocessIterator: too many open files") if marker else EOFError
+        try:
+            mapping = _Mapping(descriptors[0], stop)
+        finally:
+            os.close(descriptors[0])
+        memory = numpy.asarray(mapping)
+        data = memory[start:].tobytes()
         if len(self._lent) >= _MOST_LENT:
-            memory = memory.copy()
+            memory = memory[:start].copy()
             self._released.append(number)
         else:
-            self._lent.add(number)
-            weakref.finalize(memory, self._released.append, number).atexit = False
+            self._lent[number] = _forks
+            weakref.finalize(mapping, self._released.append, number).atexit = False
         return data, memory
-
-    def close(self) -> None:
-        """Let go of the blocks. Each is unmapped once no example uses it."""
-        self._blocks.clear()
