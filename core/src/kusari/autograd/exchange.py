@@ -8,9 +8,11 @@ import numpy
 
 from kusari.devices.device import Device, HostArray
 from kusari.devices.registry import host_device, usable_devices
+from kusari.dtypes import is_bfloat16
 from kusari.types import Array
 
-_DLPACK_CPU = 1
+#: Ordinary memory of the host, and that which CUDA or ROCm has pinned.
+_DLPACK_HOST = (1, 3, 11)
 
 
 class Exchange:
@@ -46,10 +48,31 @@ class Exchange:
         return self._array
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._exporter().__dlpack__(**options)
+        array = self._exporter()
+        if isinstance(array, numpy.ndarray) and is_bfloat16(array.dtype):
+            raise BufferError("DLPack: NumPy cannot export bfloat16; cast the Variable to float32")
+        if min(getattr(array, "strides", None) or [0]) < 0:  # PyTorch would abort the process
+            if options.get("copy") is False:
+                raise BufferError("DLPack: a Variable with a reversed axis must be copied")
+            array = array.copy()
+        return array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._exporter().__dlpack_device__()
+
+
+def _import_from_host(source: Any) -> HostArray:
+    try:
+        array = numpy.from_dlpack(source)
+    except (BufferError, RuntimeError) as error:
+        if "bfloat16" not in str(getattr(source, "dtype", "")):
+            raise
+        raise BufferError("from_dlpack: NumPy cannot import bfloat16; cast to float32") from error
+    if not array.flags.writeable and hasattr(source, "__array__"):
+        view = numpy.asarray(source)  # DLPack before 1.0 cannot say that memory may be written
+        if view.ctypes.data == array.ctypes.data and view.strides == array.strides:
+            return view.view()
+    return array
 
 
 def import_array(source: Any) -> Array:
@@ -57,8 +80,8 @@ def import_array(source: Any) -> Array:
     if not hasattr(source, "__dlpack_device__"):
         raise TypeError(f"from_dlpack: expected a DLPack exporter, got {type(source).__name__}")
     place = tuple(map(int, source.__dlpack_device__()))
-    if place[0] == _DLPACK_CPU:
-        return numpy.from_dlpack(source)
+    if place[0] in _DLPACK_HOST:
+        return _import_from_host(source)
     for device in usable_devices():
         if device.fallback_device is None and hasattr(device.xp, "from_dlpack"):
             locate = getattr(device.from_host(numpy.zeros(1, "f")), "__dlpack_device__", tuple)
