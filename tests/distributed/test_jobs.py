@@ -44,14 +44,35 @@ def test_a_job_that_fails_in_every_way_ends_with_the_unbroken_weights(tmp_path):
             numpy.testing.assert_equal(dict(got), dict(expected))
 
 
-def test_an_error_before_mpi_has_started_ends_the_job(tmp_path):
+@pytest.mark.parametrize(
+    ("start", "fault", "message"),
+    [
+        ("import kusari", "1 / 0", "ZeroDivisionError"),
+        ("import chainer", "sys.exit('the fault')", "the fault"),
+        ("import chainermn, mpi4py.MPI", "sys.exit('the fault')", "the fault"),
+        ("", "os._exit(0)", "exited before it started MPI"),
+    ],
+)
+def test_a_rank_that_fails_before_the_communicator_ends_the_job(tmp_path, start, fault, message):
+    if not start and not Path("/proc/thread-self/children").exists():
+        pytest.skip("the launcher's children cannot be listed")
     (tmp_path / "early.py").write_text(
-        "import os, chainermn\n"
-        "assert os.environ['PMI_RANK'] == '0', 'the fault'\n"
-        "chainermn.create_communicator()\n"
+        f"import os, sys\n{start}\n"
+        f"if os.environ['PMI_RANK'] == '1': {fault}\n"
+        "import chainermn; chainermn.create_communicator()\n"
     )
-    status, output = mpi_jobs.run(2, tmp_path / "early.py")
-    assert status != 0 and "AssertionError: the fault" in output
+    status, output = mpi_jobs.run(2, tmp_path / "early.py", timeout=60)
+    assert status != 0 and message in output
+
+
+def test_exits_that_are_no_failure_of_a_rank(tmp_path):
+    (tmp_path / "fine.py").write_text(
+        "import contextlib, subprocess, sys, kusari\n"
+        "assert subprocess.call([sys.executable, '-c', 'import sys, kusari; sys.exit(3)']) == 3\n"
+        "with contextlib.suppress(SystemExit): sys.exit(1)\n"
+        "sys.exit()\n"
+    )
+    assert mpi_jobs.succeed(2, tmp_path / "fine.py") == ""
 
 
 def test_checkpoints_go_to_the_sessions_file_system(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """Kusari: a define-by-run deep learning framework whose backends are plugins."""
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from kusari import backend, configuration, optimizer, optimizer_hooks, utils
@@ -111,3 +112,8 @@ def __getattr__(name: str) -> _typing.Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOME_OF, *_SUBMODULES.split()})
+
+
+# MPICH's launcher lets the other ranks wait for one that has failed.
+if _os.environ.get("PMI_SIZE", "1") != "1":
+    _importlib.import_module(f"{__name__}.distributed")

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import kusari
 from kusari import distributed
-from kusari.distributed import sums
+from kusari.distributed import attendance, extensions, sums
 
 
 def check_ranks_and_groups(comm):
@@ -55,6 +55,58 @@ def check_collectives(comm, device):
         same(comm.recv(0), [of(0, to) for to in ranks])
     halves = device.send(numpy.float16([2048 if rank == 0 else 1]))
     same([comm.allreduce(halves)], [numpy.float16([2048 + last])])
+
+
+def check_split_communicators_are_given_back(comm):
+    held = len(attendance._everyone)
+    for _ in range(10):
+        (part := comm.split(0, 0)).finalize()
+        own = comm.mpi_comm.Dup()
+        distributed.create_communicator(mpi_comm=own)
+        own.Free()
+    assert len(attendance._everyone) <= held + 4 and not part.mpi_comm
+    part.finalize()
+    with pytest.raises(RuntimeError, match="has been finalized"):
+        part.barrier()
+
+
+def check_a_shuffled_shard_comes_back_with_its_iterator(comm):
+    first, second = (distributed.scatter_dataset(range(40), comm, shuffle=True) for _ in "ab")
+    saved = kusari.serializers.npz.serialize(kusari.iterators.SerialIterator(first, 2))
+    kusari.serializers.NpzDeserializer(saved).load(kusari.iterators.SerialIterator(second, 2))
+    assert first[:] == second[:]
+
+
+def check_bfloat16(comm):
+    def same(got, value):
+        assert_array_equal(got, numpy.full((2, 1), value, kusari.bfloat16), strict=True)
+
+    x, last = numpy.full((2, 1), 1 if comm.rank else 256, kusari.bfloat16), comm.size - 1
+    same(comm.bcast(x), 256)
+    same(comm.scatter([x] * comm.size), 256)
+    for gathered in (comm.allgather(x), comm.alltoall([x] * comm.size), comm.gather(x) or [x]):
+        same(gathered[-1], 1)
+    if comm.rank < 2:
+        same(comm.recv(0), 256) if comm.rank else comm.send(x, 1)
+    same(comm.allreduce(x), 256 + last)  # in bfloat16, 256 + 1 is 256
+    v = kusari.Variable(x)
+    y = distributed.functions.bcast(comm, v)
+    y.grad = x
+    y.backward()
+    if comm.rank == 0:
+        same(v.grad, 256 + last)
+    assert extensions._weighted_mean([(x.dtype.type(1), 1), (x.dtype.type(2), 1)]) == 1.5
+
+    for wire in (None, "bfloat16"):
+        model, own = kusari.Link(), distributed.create_communicator(allreduce_grad_dtype=wire)
+        with model.init_scope():
+            model.p, model.q = kusari.Parameter(x.copy()), kusari.Parameter(x.astype("e"))
+        own.bcast_data(model)
+        same(model.p.array, 256)
+        model.p.grad, model.q.grad = x.copy(), x.astype("e")
+        own.multi_node_mean_grad(model)
+        same(model.p.grad, (256 + last) / comm.size)
+        assert model.q.grad.dtype == "e"
 
 
 def check_any_strides(comm):

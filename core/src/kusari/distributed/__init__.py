@@ -1,7 +1,7 @@
 """Training on several processes and machines, over MPI. The names are ChainerMN's.
 
-MPI is loaded only by :func:`create_communicator`. Under a launcher, an uncaught error ends the
-whole job from this import on.
+MPI is loaded only by :func:`create_communicator`. Under a launcher, a rank that fails ends the
+whole job.
 """
 
 from kusari.distributed import datasets, extensions, functions, iterators, links
@@ -10,14 +10,13 @@ from kusari.distributed.checkpoints import MultiNodeCheckpointer, create_multi_n
 from kusari.distributed.communicator import Communicator, create_communicator
 from kusari.distributed.datasets import DataSizeError, scatter_dataset, scatter_index
 from kusari.distributed.extensions import create_multi_node_evaluator
-from kusari.distributed.launch import end_job_on_error, launched
+from kusari.distributed.launch import launched, watch_rank
 from kusari.distributed.links import MultiNodeChainList
 from kusari.distributed.optimizer import MultiNodeOptimizer, create_multi_node_optimizer
 
 CommunicatorBase = Communicator
 
-if launched():
-    end_job_on_error()
+watch_rank()
 
 __all__ = [
     "Communicator",

@@ -7,6 +7,7 @@ with a small roll call, and a rank that exits says so.
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import time
 import zlib
@@ -16,7 +17,7 @@ from typing import Any
 import numpy
 
 from kusari.configuration import config
-from kusari.distributed.launch import load_mpi
+from kusari.distributed.launch import joined, load_mpi
 
 _SPIN, _LONGEST_NAP, _CHECK_EVERY = 2e-4, 1e-3, 0.2  # seconds
 #: A rank's farewell may overtake its last message by so many seconds.
@@ -44,25 +45,24 @@ class Attendance:
 
     def __init__(self, mpi_comm: Any) -> None:
         self._mpi, self._comm, self._owner = load_mpi(), mpi_comm.Dup(), os.getpid()
-        self._calls = 0
+        self._calls, self._freed = 0, False
+        self._farewells: list[Any] | None = None
         self._gone: dict[int, tuple[int, float]] = {}  # each one's calls, and when it was missed
 
     @classmethod
     def of(cls, mpi_comm: Any) -> Attendance:
         """The one that belongs to ``mpi_comm``. The first call is collective."""
-        if not _everyone:
-            cls._key = load_mpi().Comm.Create_keyval()
-            atexit.register(_leave)
-        if (found := mpi_comm.Get_attr(cls._key)) is None:
-            mpi_comm.Set_attr(cls._key, found := cls(mpi_comm))
+        if (found := mpi_comm.Get_attr(_key())) is None:
+            tidy()
+            mpi_comm.Set_attr(_key(), found := cls(mpi_comm))
             _everyone.append(found)
+            if mpi_comm.size == found._mpi.COMM_WORLD.size:
+                joined.set()
         return found
-
-    _key: int
 
     def meet(self, call: str, flag: int = 0) -> int:
         """Wait until every rank is about to make this same ``call``; return the highest flag."""
-        self._admit(call)
+        self.admit(call)
         self._calls += 1
         code = zlib.crc32(call.encode())
         values = numpy.array([code, -code, flag], numpy.int64)
@@ -84,7 +84,7 @@ class Attendance:
 
     def wait_for(self, rank: int, call: str, done: Callable[[], Any]) -> None:
         """Return once ``done()`` is true, which is up to ``rank``."""
-        self._admit(call)
+        self.admit(call)
 
         def check() -> None:
             gone = self._departures().get(rank)
@@ -93,9 +93,12 @@ class Attendance:
 
         poll(done, check)
 
-    def _admit(self, call: str) -> None:
+    def admit(self, call: str) -> None:
+        """Raise if this process cannot make the ``call`` now."""
         if os.getpid() != self._owner:
             raise RuntimeError(f"{call}: a forked process cannot use its parent's communicator")
+        if self._freed:
+            raise RuntimeError(f"{call}: the communicator has been finalized")
         recorder = config._thread.recorder
         if recorder is not None and not recorder.is_paused:  # a replay would leave the call out
             recorder.give_up(
@@ -112,22 +115,33 @@ class Attendance:
             self._gone[rank] = calls, time.perf_counter()
         return self._gone
 
-    def _say_farewell(self) -> list[Any]:
+    def _leave(self) -> bool:
+        """Say farewell, once, and tell whether all ranks have done so."""
         rank, size = self._comm.rank, self._comm.size
-        return [self._comm.isend((rank, self._calls), to) for to in range(size) if to != rank]
-
-    def _all_left(self) -> bool:
-        return len(self._departures()) == self._comm.size - 1
+        if self._farewells is None:
+            others = (to for to in range(size) if to != rank)
+            self._farewells = [self._comm.isend((rank, self._calls), to) for to in others]
+        return len(self._departures()) == size - 1 and self._mpi.Request.Testall(self._farewells)
 
 
 _everyone: list[Attendance] = []
 
 
-def _leave() -> None:
+@functools.cache
+def _key() -> int:
+    atexit.register(_leave_all)
+    return load_mpi().Comm.Create_keyval(delete_fn=lambda _, __, own: setattr(own, "_freed", True))
+
+
+def tidy() -> None:
+    """Leave the communicators that have been freed, and free the duplicates that all have left."""
+    for each in [each for each in _everyone if each._freed and each._leave()]:
+        _everyone.remove(each)
+        each._comm.Free()
+
+
+def _leave_all() -> None:
     """Before MPI finalizes, which waits for all ranks too."""
-    mpi = load_mpi()
     own = [each for each in _everyone if each._owner == os.getpid()]
-    if own and not mpi.Is_finalized():
-        requests = [request for each in own for request in each._say_farewell()]
-        poll(lambda: all(each._all_left() for each in own))
-        mpi.Request.Waitall(requests)
+    if own and not load_mpi().Is_finalized():
+        poll(lambda: all([each._leave() for each in own]))  # noqa: C419

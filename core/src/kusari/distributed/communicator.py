@@ -15,10 +15,10 @@ from kusari.autograd.variable import as_array
 from kusari.devices.device import Device, HostArray
 from kusari.devices.registry import device_of, get_device, is_array
 from kusari.distributed import replicas
-from kusari.distributed.attendance import Attendance
+from kusari.distributed.attendance import Attendance, tidy
 from kusari.distributed.launch import load_mpi, own_cores, share_of_cores
 from kusari.distributed.sums import Sums
-from kusari.dtypes import dtype_kind
+from kusari.dtypes import dtype_kind, dtype_of, is_float
 from kusari.link import Link
 from kusari.shapes import as_int
 from kusari.types import Array
@@ -93,7 +93,7 @@ class Communicator:
     rank = intra_rank = inter_rank = 0
     size = intra_size = inter_size = 1
     _uses_device_collectives = True
-    _in_config_scope = False
+    _in_config_scope = _owns_mpi_comm = False
     batched_copy: bool
     allreduce_grad_dtype: Any
 
@@ -128,9 +128,10 @@ class Communicator:
         return self  # the copy of a link talks to the same ranks
 
     def split(self, color: int, key: int) -> Communicator:
-        """The ranks that give this ``color``, in the order of their keys."""
+        """The ranks that give this ``color``, in the order of their keys; see :meth:`finalize`."""
         self._meet("split")
         part = Communicator(self.mpi_comm.Split(color, key))
+        part._owns_mpi_comm = True
         part._uses_device_collectives = self._uses_device_collectives
         part.allreduce_grad_dtype = self.allreduce_grad_dtype
         return part
@@ -140,8 +141,11 @@ class Communicator:
         self._meet("barrier")
 
     def finalize(self) -> None:
-        """Release what the devices' own collectives hold."""
+        """Release what the devices' own collectives hold. One from :meth:`split` ends here."""
         self._sums.close()
+        if self._owns_mpi_comm and self.mpi_comm:
+            self.mpi_comm.Free()
+            tidy()
 
     def _rank(self, call: str, rank: int) -> int:
         if not 0 <= as_int(call, "rank", rank) < self.size:
@@ -167,6 +171,7 @@ class Communicator:
 
     def send_obj(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send an object. This may wait until ``dest`` receives it."""
+        self._attendance.admit("send")
         request = self._objects.isend(obj, self._peer("send", dest), tag)
         self._attendance.wait_for(dest, "send", lambda: request.test()[0])
 
@@ -260,8 +265,8 @@ class Communicator:
         """Set ``allreduce_grad_dtype``, or ``batched_copy``, which has no effect."""
         self.get_config(name)
         if name == "allreduce_grad_dtype" and value is not None:
-            value = numpy.dtype(value)
-            if value.kind != "f":
+            value = dtype_of(value)
+            if not is_float(value):
                 raise ValueError(f"allreduce_grad_dtype: expected a float type, got {value}")
         setattr(self, name, value)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy
 
 from kusari.datasets import SubDataset, TransformDataset
+from kusari.datasets.splits import note_drawn
 from kusari.distributed.communicator import Communicator
 
 __all__ = ["DataSizeError", "create_empty_dataset", "scatter_dataset", "scatter_index"]
@@ -67,11 +68,13 @@ def scatter_dataset(
         if dataset is None:
             raise TypeError(f"scatter_dataset: rank {root} must pass the dataset, and passed None")
         generator = numpy.random if seed is None else numpy.random.RandomState(seed)
-        own = dataset, generator.permutation(len(dataset)) if shuffle else None
+        own = dataset, generator.permutation(len(dataset)) if shuffle else None, seed
     sent = comm.bcast_obj(own, root=root)
-    dataset, order = own or sent
+    dataset, order, seed = own or sent
     start, stop = shard(len(dataset), comm.rank, comm.size, force_equal_length)
-    return SubDataset(dataset, start, stop, order)
+    part = SubDataset(dataset, start, stop, None if order is None else order.copy())
+    note_drawn([part], seed)
+    return part
 
 
 def _nothing(_: Any) -> tuple[()]:

@@ -19,7 +19,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array, to_host
 from kusari.distributed.checkpoints import create_multi_node_checkpointer, multi_node_snapshot
 from kusari.distributed.communicator import Communicator
-from kusari.dtypes import is_float
+from kusari.dtypes import dtype_kind, is_float
 from kusari.kernels.compose import cast, widen
 from kusari.link import Link
 from kusari.serializer import AbstractSerializer
@@ -48,13 +48,21 @@ def _on_host(value: Any) -> Any:
     return to_host(value) if is_array(value) else value
 
 
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, (numpy.generic, numpy.ndarray)):
+        return dtype_kind(value.dtype) in "biufc"
+    return isinstance(value, numbers.Number)
+
+
 def _weighted_mean(pairs: list[tuple[Any, float]]) -> Any:
     """What is not a number is taken from the first rank that has it."""
     counted = [pair for pair in pairs if pair[1]] or [(value, 1) for value, _ in pairs]
-    if not all(isinstance(value, (numbers.Number, numpy.ndarray)) for value, _ in counted):
+    if not all(_is_numeric(value) for value, _ in counted):
         return counted[0][0]
     values, weights = zip(*counted, strict=True)
-    return numpy.average(values, 0, numpy.array(weights, numpy.float64))
+    return numpy.average(
+        [value * numpy.float64(1) for value in values], 0, numpy.array(weights, numpy.float64)
+    )
 
 
 def _evaluate_on_all(evaluator: Any, evaluate: Callable[[], Any], comm: Communicator) -> Any:

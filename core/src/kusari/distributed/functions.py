@@ -6,6 +6,7 @@ rank has no result to start from, it gets a *delegate*: a scalar 0 that stands f
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, host_device
 from kusari.distributed.communicator import Communicator
 from kusari.dtypes import FLOAT32, is_float
+from kusari.kernels.compose import cast, widen
 from kusari.types import Array
 
 __all__ = ["allgather", "alltoall", "bcast", "gather", "pseudo_connect", "recv", "scatter", "send"]
@@ -91,10 +93,11 @@ def _anchor(delegate: Variable | None, device: Device | None) -> Variable:
 
 
 def _total(arrays: Sequence[Array]) -> Array:
-    total, *rest = [each for each in arrays if each is not None] or [None]
-    for each in rest:
-        total = kernels_of(device_of(total)).add(total, each)
-    return total
+    present = [each for each in arrays if each is not None]
+    if not present:
+        return None
+    k = kernels_of(device_of(present[0]))
+    return cast(k, functools.reduce(k.add, (widen(k, each) for each in present)), present[0].dtype)
 
 
 def send_after(

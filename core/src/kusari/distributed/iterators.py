@@ -193,5 +193,6 @@ def create_synchronized_iterator(actual_iterator: Any, communicator: Communicato
         actual_iterator.order_sampler = ShuffleOrderSampler(generator)
     actual_iterator.reset()
     state = communicator.bcast_obj(npz.serialize(actual_iterator))
+    state = {key: each for key, each in state.items() if not key.startswith("split/")}
     npz.NpzDeserializer(state).load(actual_iterator)
     return actual_iterator

@@ -150,7 +150,7 @@ def set_gradients(
     for path, param in params.items():
         if param._array is not None:
             param._grad, param._loss_scale = grads.get(path), scales.get(path)
-            if zero_fill and path not in grads:
+            if zero_fill and path not in grads and param.requires_grad:
                 param._fill_grad(0)
     if is_debug() and not any(scales.values()) and (odd := first_overflow(params.items())):
         raise ValueError(f"training has diverged on some rank: the gradient of {odd} is not finite")

@@ -13,7 +13,7 @@ from kusari.devices.device import Collectives, Device, HostArray
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
 from kusari.distributed.attendance import poll
-from kusari.dtypes import is_float
+from kusari.dtypes import accumulator_dtype, is_float
 from kusari.kernels.compose import cast, widen
 from kusari.types import Array
 
@@ -41,7 +41,7 @@ class Sums:
         return array
 
     def total(self, x: Array, on_device: bool = True) -> Array:
-        """The sum of ``x``, as a new array. float16 is accumulated in float32."""
+        """The sum of ``x``, as a new array. A 16-bit float is accumulated in float32."""
         device = device_of(x)
         k = kernels_of(device)
         flat = k.reshape(k.copy(x) if (wide := widen(k, x)) is x else wide, (x.size,))
@@ -70,7 +70,7 @@ class Sums:
             flat = cast(k, flat, flat.dtype if dtype is None else dtype)
             collectives.allreduce(flat)
             return lambda: flat
-        wire = flat.dtype if dtype is None else numpy.promote_types(dtype, numpy.float32)
+        wire = flat.dtype if dtype is None else accumulator_dtype(dtype)
         host = numpy.require(device.to_host(flat), wire, ["C", "W"])
         pieces = [host[at : at + LONGEST_MESSAGE] for at in range(0, host.size, LONGEST_MESSAGE)]
         if not overlap or mpi.Query_thread() != mpi.THREAD_MULTIPLE:
