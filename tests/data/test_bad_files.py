@@ -136,7 +136,60 @@ def test_an_hdf5_dataset_whose_data_is_not_there(path, options, cause):
     assert_refused("hdf5", path, cause)
 
 
-def test_hdf5_links_are_not_followed(path):
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [("npz", {}), ("safetensors", {}), ("hdf5", {}), ("hdf5", {"compression": None})],
+)
+def test_weights_that_were_overwritten_with_zeros(format, options, path):
+    getattr(serializers, f"save_{format}")(path, links.Linear(9000, 2), **options)
+    content = path.read_bytes()
+    middle = len(content) // 2
+    path.write_bytes(content[:middle] + bytes(1000) + content[middle + 1000 :])
+    assert_refused(format, path, "'W'")
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        b'{"dtype":"F32","shape":[2,2],"data_offsets":[0,8]}',
+        b'{"dtype":"F32","shape":[-2,-1],"data_offsets":[0,8]}',
+        b'{"dtype":"F32","shape":[2,1],"data_offsets":[-8,0]}',
+        b'{"dtype":[],"shape":[2,1],"data_offsets":[0,8]}',
+        b'{"dtype":"F8_E4M3","shape":[2,4],"data_offsets":[0,8]}',
+        b"3",
+    ],
+)
+def test_a_safetensors_header_that_makes_no_sense(path, tensor):
+    header = b'{"W":%b}' % tensor
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes(8))
+    assert_refused("safetensors", path, "cannot load")
+
+
+@pytest.mark.parametrize("kind", ["hard", "soft", "scale-offset", "fill value", "user block"])
+def test_unusual_hdf5_files_that_are_valid(path, kind):
+    ones = numpy.ones(3, "f")
+    with h5py.File(path, "w", userblock_size=2048 * (kind == "user block")) as file:
+        file["0/b"] = ones
+        if kind in ("hard", "soft"):
+            file["1"] = file["0"] if kind == "hard" else h5py.SoftLink("/0")
+        elif kind == "fill value":
+            file.create_dataset("1/b", (3,), "f", fillvalue=1)
+        else:
+            file.create_dataset("1/b", data=ones, scaleoffset=2 if "scale" in kind else None)
+    serializers.load(path, bias := links.Bias(shape=(3,)), "1")
+    assert bias.b.array.tolist() == [1, 1, 1]
+
+
+def test_hdf5_groups_whose_keys_double_at_each_level(path, monkeypatch):
+    monkeypatch.setattr(serializers.hdf5, "_MOST_KEYS", 1000)
+    with h5py.File(path, "w") as file:
+        file["0/W"] = 0
+        for level in range(60):
+            file[f"{level + 1}/a"] = file[f"{level + 1}/b"] = file[str(level)]
+    assert_refused("hdf5", path, "more than 1000 keys")
+
+
+def test_hdf5_links_to_other_files_are_not_followed(path):
     path.with_name("other").write_bytes(saved("hdf5"))
     with h5py.File(path, "w") as file:
         file["W"] = h5py.ExternalLink("other", "W")

@@ -2,6 +2,7 @@
 
 import errno
 import io
+import math
 import os
 import runpy
 import signal
@@ -19,6 +20,7 @@ from hypothesis.extra import numpy as arrays
 
 import kusari
 from kusari import links, serializers
+from kusari.dtypes import bfloat16
 from kusari.serializers.npz import serialize
 
 CHAINER_FILES = Path(__file__).with_name("chainer_files")
@@ -175,13 +177,15 @@ def test_swapped_arguments_and_objects_are_refused(file):
     assert not list(file.path.parent.iterdir())
 
 
-@pytest.mark.parametrize("format", ["npz", "hdf5"])
+@pytest.mark.parametrize("format", FORMATS)
 def test_streams_are_left_open(format):
     file = File(io.BytesIO(), format)
     file.save({"a": 4})
     file.path.seek(0)
     assert file.load(Values(a=0)).values == {"a": 4}
-    assert not file.path.closed
+    file.path.seek(0)
+    serializers.load(file.path, values := Values(a=0))
+    assert values.values == {"a": 4} and not file.path.closed
 
 
 def test_a_save_is_synced_before_and_after_it_takes_the_name(file, monkeypatch):
@@ -225,7 +229,86 @@ kusari.serializers.save_{file.format}(sys.argv[1], {{"a": numpy.random.rand(20_0
         assert list(file.path.parent.iterdir()) == [file.path]
 
 
-def test_bfloat16_is_widened(tmp_path):
+@pytest.mark.parametrize("shape", [(256, 256), (), (0, 2)])
+def test_bfloat16_comes_back_bit_for_bit(file, shape):
+    bits = numpy.arange(math.prod(shape), dtype="u2")[::-1].reshape(shape).T
+    file.save({"a": bits.view(bfloat16)})
+    assert serializers.list_entries(file.path) == {"a": (bits.shape, "bfloat16", bits.nbytes)}
+    for held in (None, numpy.ones(bits.shape, bfloat16)):
+        loaded = file.load(Values(a=held)).values["a"]
+        assert loaded.dtype == bfloat16 and numpy.array_equal(loaded.view("u2"), bits)
+
+
+def test_bfloat16_weights_take_the_dtype_of_the_model(file, backend):
+    file.save({"W": numpy.array([[1.5, -2]], bfloat16)})
+    for size in (2, None):
+        W = file.load(links.Linear(size, 1, nobias=True).to_device(backend.device)).W
+        assert W.dtype == numpy.float32 and backend.device.to_host(W.array).tolist() == [[1.5, -2]]
+
+
+def test_one_tensor_is_read_without_the_rest(file):
+    class Counting(io.BytesIO):
+        count = 0
+
+        def read(self, size=-1):
+            self.count += len(data := super().read(size))
+            return data
+
+        def readinto(self, buffer):
+            self.count += len(buffer)
+            return super().readinto(buffer)
+
+    file.save({"a": numpy.ones(2, bfloat16), "rest": numpy.random.rand(2**19).astype(bfloat16)})
+    stream = Counting(file.path.read_bytes())
+    serializers.load(stream, Values(a=None), ignore_names="rest")
+    assert 0 < stream.count < 100_000
+
+
+def test_a_file_that_was_saved_before_the_first_call_is_refused(file):
+    file.save(links.Linear(None, 2))
+    with pytest.raises(ValueError, match="no values for W"):
+        file.load(links.Linear(3, 2))
+    assert file.load(links.Linear(None, 2)).W.array is None
+
+
+def test_a_lenient_load_that_finds_nothing_is_refused(file):
+    file.save(links.Linear(3, 2))
+    with pytest.raises(KeyError, match="none of wrong/W, wrong/b; it has W, b"):
+        file.load(links.Linear(3, 2), path="wrong", strict=False)
+
+
+@pytest.mark.parametrize("size", [2, None])
+def test_a_tied_parameter_takes_one_array_only(file, size):
+    def pair(size, tied):
+        model = kusari.ChainList(links.Linear(size, 2), links.Linear(size, 2))
+        model[1].W = model[0 if tied else 1].W
+        return model
+
+    file.save(pair(2, tied=False))
+    before = serialize(model := pair(size, tied=True))
+    with pytest.raises(ValueError, match="'0/W' and '1/W' differ"):
+        file.load(model)
+    assert_same(model, before)
+    file.save(source := pair(2, tied=True))
+    assert_same(file.load(model), serialize(source))
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1e9, "f2"), (2**40, "i4")])
+def test_a_value_out_of_range_is_refused(file, value, dtype):
+    file.save({"a": numpy.array([value])})
+    with pytest.raises(ValueError, match="beyond the range"):
+        file.load(Values(a=numpy.zeros(1, dtype)))
+
+
+def test_a_late_error_of_the_device_stops_a_save(file, monkeypatch):
+    model = links.Linear(1, 1)
+    monkeypatch.setattr(type(model.device), "synchronize", lambda _: [][0])
+    with pytest.raises(IndexError):
+        file.save(model)
+    assert not file.path.exists()
+
+
+def test_a_bfloat16_tensor_of_another_writer(tmp_path):
     header = b'{"a":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
     file = File(tmp_path / "half", "safetensors")
     file.path.write_bytes(len(header).to_bytes(8, "little") + header + b"\xc0\x3f\x00\xc0")
@@ -233,11 +316,13 @@ def test_bfloat16_is_widened(tmp_path):
     assert serializers.list_entries(file.path) == {"a": ((2,), "bfloat16", 4)}
 
 
-@pytest.mark.parametrize(("format", "module"), [("hdf5", "h5py"), ("safetensors",) * 2])
+@pytest.mark.parametrize(
+    ("format", "module"), [("hdf5", "h5py"), ("safetensors", "safetensors.numpy")]
+)
 def test_a_missing_library_names_its_extra(tmp_path, monkeypatch, format, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=rf"kusari\[{format}\]"):
-        File(tmp_path / "model", format).load(Values())
+        File(tmp_path / "model", format).save(Values())
 
 
 def test_inspect_lists_the_entries_without_reading_them(file, capsys, monkeypatch):

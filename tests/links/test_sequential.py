@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close
 
-from kusari import Sequential
+from kusari import Sequential, serializers
 from kusari import functions as F
 from kusari import links as L
 
@@ -51,6 +51,29 @@ def test_it_is_a_list_whose_links_are_its_children(edits):
     assert [child.name for child in model.children()] == [
         str(n) for n in range(len(model._children))
     ]
+
+
+@pytest.mark.parametrize("length", [3, 5])
+def test_a_file_of_another_length_is_refused(length):
+    saved = serializers.npz.serialize(Sequential(*map(times, (1, 2, 3, 4))))
+    with pytest.raises(ValueError, match=f"a file of 4 links into {length}"):
+        serializers.NpzDeserializer(saved, strict=False).load(Sequential(*map(times, [0] * length)))
+
+
+@pytest.mark.parametrize(
+    ("saved", "ignored", "expected"),
+    [
+        ({"0/W": 1}, (), [1, 0, 0]),
+        ({"1/W": 3}, (), [0, 0, 3]),
+        ({"0/W": 1, "1/W": 3, "2/W": 2}, "2/W", [1, 0, 3]),
+        ({"0/W": 1, "1/W": 2}, "1/W", [1, 0, 0]),
+    ],
+)
+def test_a_part_whose_place_is_certain_loads(saved, ignored, expected):
+    arrays = {key: numpy.full((1, 1), value, "f") for key, value in saved.items()}
+    model = Sequential(*map(times, [0] * 3))
+    serializers.NpzDeserializer(arrays, strict=False, ignore_names=ignored).load(model)
+    assert [layer.W.item() for layer in model] == expected
 
 
 def test_composing():

@@ -11,6 +11,7 @@ from typing import Any, Self
 from kusari.autograd.late import late
 from kusari.chain import ChainList, format_children
 from kusari.link import Link
+from kusari.serializer import AbstractSerializer, Deserializer
 
 Layer = Callable[..., Any]
 
@@ -112,6 +113,35 @@ class Sequential(ChainList):
         layers, twin._layers, twin._children = twin._layers, [], []
         twin.extend(layers)  # numbers the links as if they had been appended
         return twin
+
+    def serialize(self, serializer: AbstractSerializer) -> None:
+        if isinstance(serializer, Deserializer):
+            self._require_same_length(serializer.stored_keys())
+        super().serialize(serializer)
+
+    def _require_same_length(self, keys: dict[str, bool]) -> None:
+        """Most links are numbered from the end, so another length shifts their weights."""
+        stored, wanted = set(), set()
+        for key, readable in keys.items():
+            head, slash, _ = key.partition("/")
+            if slash and head.isdecimal():
+                stored.add(int(head))
+                wanted.update([int(head)] if readable else [])
+        own = [
+            number
+            for number, child in enumerate(self._children)
+            if any(link._params or link._persistent for link in child.links())
+        ]
+        turn = self._child_position(len(self))  # the numbers below it never move
+        if not own or max(stored, default=own[-1]) == own[-1] or own[-1] < turn:
+            return
+        whole = max(stored) + 1 - len(stored) <= len(self._children) - len(own)  # no selection
+        if whole and max(wanted, default=-1) >= turn:
+            raise ValueError(
+                f"Sequential: cannot load a file of {len(stored)} links into {len(own)}, as "
+                "Chainer's numbering would give their weights to other layers; load it into a "
+                "Sequential as it was saved, and add or delete layers afterwards"
+            )
 
     def _share(self) -> Self:
         twin = super()._share()

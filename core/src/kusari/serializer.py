@@ -34,6 +34,10 @@ class Deserializer(AbstractSerializer):
         """Call ``obj.serialize`` with this deserializer."""
         obj.serialize(self)
 
+    def stored_keys(self) -> dict[str, bool]:
+        """The keys below this level, if it can list them; each with whether it may be read."""
+        return {}
+
     def restore_on_failure(self, obj: object) -> None:
         """Have ``obj`` get back the attributes that it has now, should this load fail.
 

@@ -15,6 +15,7 @@ from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, is_array, to_host
+from kusari.dtypes import dtype_kind
 from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.types import Array
 
@@ -27,7 +28,9 @@ def _is_on_device(value: Any) -> bool:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, (numbers.Real, numpy.bool_)) or (is_array(value) and not value.ndim)
+    if isinstance(value, numpy.generic):
+        return dtype_kind(value.dtype) in "biuf"
+    return isinstance(value, numbers.Real) or (is_array(value) and not value.ndim)
 
 
 class Summary:

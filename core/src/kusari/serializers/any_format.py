@@ -26,7 +26,8 @@ from kusari.serializers.source import (
 
 
 @contextlib.contextmanager
-def _open(file: Any) -> Iterator[Source]:
+def open_source(file: Any) -> Iterator[Source]:
+    """Open a path or a binary stream."""
     with opened(file) as stream:
         kind = kind_of(stream)
     if kind == NPZ:
@@ -46,7 +47,7 @@ def _open(file: Any) -> Iterator[Source]:
 
 def list_entries(file: Any) -> dict[str, Entry]:
     """The shape, dtype and size of each entry of a file, by key. No array is loaded."""
-    with _open(file) as source:
+    with open_source(file) as source:
         return {key: source.entry(key) for key in sorted(source.keys())}
 
 
@@ -61,5 +62,5 @@ def load(
 ) -> None:
     """Load ``obj`` as :func:`load_npz` does, from a file in any of the three formats."""
     require_serializable("load", obj)
-    with _open(file) as source:
+    with open_source(file) as source:
         SourceDeserializer(source, path, strict, ignore_names, max_bytes).load(obj)

@@ -16,9 +16,11 @@ import numpy
 from numpy.lib import format as npy
 
 from kusari.devices.device import HostArray
+from kusari.dtypes import is_bfloat16
 from kusari.serializers.source import (
     DEFLATE_RATIO,
     NPZ,
+    TWO_BYTES,
     Entry,
     FileFormatError,
     blaming,
@@ -142,4 +144,5 @@ def write_archive(stream: IO[bytes], arrays: Mapping[str, HostArray], compress: 
                     npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
                     member.write(_PICKLED_NONE)
                 else:
-                    npy.write_array(member, array, allow_pickle=False)
+                    plain = array.view(TWO_BYTES) if is_bfloat16(array.dtype) else array
+                    npy.write_array(member, plain, allow_pickle=False)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from kusari.devices.device import HostArray
+from kusari.dtypes import is_bfloat16
 from kusari.serializer import Serializer
 from kusari.serializers.atomic import writing
 from kusari.serializers.loading import NameFilters, SourceDeserializer
@@ -17,8 +18,8 @@ from kusari.serializers.source import (
     DEFLATE_RATIO,
     HDF5,
     MAX_BYTES,
+    TWO_BYTES,
     Entry,
-    FileFormatError,
     as_stored,
     blaming,
     kind_of,
@@ -31,8 +32,14 @@ from kusari.utils.optional import MissingExtra, require
 
 #: What h5py raises for bad bytes.
 _DAMAGE = (KeyError, OSError, OverflowError, RuntimeError, TypeError, ValueError)
-#: Deflate, shuffle, Fletcher-32, szip and LZF. For any other, HDF5 would search for a plugin.
-_FILTERS = {1, 2, 3, 4, 32000}
+#: Deflate, shuffle, Fletcher-32, szip, N-bit, scale-offset and LZF. For any other, HDF5 would
+#: search for a plugin.
+_FILTERS = {1, 2, 3, 4, 5, 6, 32000}
+_FLETCHER, _SCALE_OFFSET = 3, 6
+#: How large a dataset may be that is stored as a single value.
+_LARGEST_CONSTANT = 256 << 20
+#: Groups that are linked to twice, one within the other, double the keys at each level.
+_MOST_KEYS = 1_000_000
 
 
 def _h5py() -> Any:
@@ -40,6 +47,15 @@ def _h5py() -> Any:
     if h5py.version.version_tuple < (3, 11):
         raise MissingExtra("HDF5 needs h5py 3.11 or later, which the extra kusari[hdf5] installs")
     return h5py
+
+
+def _bfloat16() -> Any:
+    """HDF5's type for it: a float32 without the last 16 bits. h5py reads it as float32."""
+    short = _h5py().h5t.IEEE_F32LE.copy()
+    short.set_fields(15, 7, 8, 0, 7)
+    short.set_precision(16)
+    short.set_size(2)
+    return short
 
 
 class HDF5Serializer(Serializer):
@@ -59,8 +75,13 @@ class HDF5Serializer(Serializer):
         elif data.dtype.kind == "U":
             self.group.create_dataset(key, data=data.astype(object), dtype=h5py.string_dtype())
         else:
-            level = self.compression if data.size > 1 else None
-            self.group.create_dataset(key, data=data, compression=level)
+            options = {"compression": self.compression, "fletcher32": True} if data.size > 1 else {}
+            if is_bfloat16(data.dtype):
+                short, bits = _bfloat16(), numpy.asarray(data.view("u2"), order="C")
+                made = self.group.create_dataset(key, data.shape, h5py.Datatype(short), **options)
+                made.id.write(h5py.h5s.ALL, h5py.h5s.ALL, bits, short)
+            else:
+                self.group.create_dataset(key, data=data, **options)
         return value
 
 
@@ -71,21 +92,39 @@ class Hierarchy:
         self._h5py, self._group = _h5py(), group
         self.name = name or name_of(group.file.filename)
         self._size = group.file.id.get_filesize()
-        self._claims: dict[str, int] = {}
-        self._links: set[str] = set()
+        self._bfloat16 = _bfloat16()
+        self._listings: dict[Any, dict[str, int | None]] = {}
         try:
-            found: list[tuple[str, Any]] = []
-            group.visititems_links(lambda *pair: found.append(pair))
-            for key, link in found:
-                if not isinstance(link, self._h5py.HardLink):
-                    self._links.add(key)
-                    self._claims[key] = 0
-                elif isinstance(member := group[key], self._h5py.Dataset):
-                    self._claims[key] = (member.size or 0) * member.dtype.itemsize
+            self._leads_out = group.file.visititems_links(
+                lambda _, link: isinstance(link, self._h5py.ExternalLink) or None
+            )
+            self._claims = self._list(group)
         except (*_DAMAGE, SystemError) as error:
             raise unreadable(self.name, HDF5, HDF5, error) from error
-        if not all(isinstance(key, str) for key in self._claims):
-            raise FileFormatError(f"cannot load {self.name}: one of its keys is not UTF-8")
+
+    def _list(self, group: Any) -> dict[str, int | None]:
+        """The size of each dataset below ``group``; ``None`` for a link that is not followed."""
+        if group.id not in self._listings:
+            self._listings[group.id] = {}  # a group that holds itself adds nothing
+            claims: dict[str, int | None] = {}
+            for name in group:
+                if not isinstance(name, str):
+                    raise ValueError("one of its keys is not UTF-8")
+                hard = isinstance(group.get(name, getlink=True), self._h5py.HardLink)
+                member = group[name] if hard else None if self._leads_out else group.get(name)
+                if member is None:
+                    claims[name] = None
+                elif isinstance(member, self._h5py.Dataset):
+                    claims[name] = (member.size or 0) * self._dtype(member).itemsize
+                elif isinstance(member, self._h5py.Group):
+                    claims |= {f"{name}/{key}": size for key, size in self._list(member).items()}
+                if len(claims) > _MOST_KEYS:
+                    raise ValueError(f"it has more than {_MOST_KEYS} keys")
+            self._listings[group.id] = claims
+        return self._listings[group.id]
+
+    def _dtype(self, dataset: Any) -> numpy.dtype[Any]:
+        return TWO_BYTES if dataset.id.get_type() == self._bfloat16 else dataset.dtype
 
     def keys(self) -> Set[str]:
         """The paths of the datasets."""
@@ -93,13 +132,13 @@ class Hierarchy:
 
     def nbytes(self) -> int:
         """The size of all datasets, once unpacked."""
-        return sum(self._claims.values())
+        return sum(filter(None, self._claims.values()))
 
     def entry(self, key: str) -> Entry:
         """A dataset's header."""
         with blaming(self, key, _DAMAGE):
-            if key in self._links:
-                raise ValueError("it is a link, which could lead to another file")
+            if (claimed := self._claims[key]) is None:
+                raise ValueError("it is a link, which leads nowhere or could lead to another file")
             dataset = self._group[key]
             if dataset.shape is None:
                 return Entry()
@@ -112,12 +151,16 @@ class Hierarchy:
             if unknown := filters - _FILTERS:
                 raise ValueError(f"it needs the filter plugin {min(unknown)}")
             held = min(dataset.id.get_storage_size(), self._size)
-            if (claimed := self._claims[key]) > held * (DEFLATE_RATIO if filters else 1):
+            most = held * (DEFLATE_RATIO if filters - {_FLETCHER} else 1)
+            filled = layout.fill_value_defined() == self._h5py.h5d.FILL_VALUE_USER_DEFINED
+            if filled or (held and _SCALE_OFFSET in filters):
+                most = max(most, _LARGEST_CONSTANT)
+            if claimed > most:
                 raise ValueError(
                     f"its header claims {dataset.dtype} {dataset.shape}, which is {claimed} bytes, "
                     f"but it holds {held}"
                 )
-            return Entry.of(dataset.shape, dataset.dtype)
+            return Entry.of(dataset.shape, self._dtype(dataset))
 
     def read(self, key: str) -> HostArray:
         """A dataset's values."""
@@ -125,6 +168,10 @@ class Hierarchy:
             dataset = self._group[key]
             if dataset.dtype.hasobject:
                 return numpy.array(dataset.asstr("utf-8")[()], str)
+            if dataset.id.get_type() == self._bfloat16:
+                bits, whole = numpy.empty(dataset.shape, "u2"), self._h5py.h5s.ALL
+                dataset.id.read(whole, whole, bits, self._bfloat16)
+                return bits.view(TWO_BYTES)
             return dataset[...]
 
 

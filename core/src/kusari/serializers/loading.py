@@ -12,11 +12,12 @@ from typing import Any, Self
 import numpy
 
 from kusari.devices.registry import is_array
-from kusari.dtypes import fits_kind
+from kusari.dtypes import dtype_kind, fits_kind
 from kusari.initializer import fill
+from kusari.link import Link
 from kusari.serializer import Deserializer
 from kusari.serializers.journal import Journal, join
-from kusari.serializers.source import FileFormatError, Source
+from kusari.serializers.source import FileFormatError, Source, named_dtype
 
 NameFilter = str | Callable[[str], bool]
 NameFilters = NameFilter | Collection[NameFilter] | None
@@ -30,6 +31,11 @@ class _Progress:
 
     asked: set[str] = field(default_factory=set)
     journal: Journal | None = None
+    missing: set[str] = field(default_factory=set)
+    #: By key, the array that was filled; or ``None``, if the object took a new one.
+    filled: dict[str, Any] = field(default_factory=dict)
+    #: The arrays for which the file holds ``None``.
+    unfilled: dict[str, Any] = field(default_factory=dict)
 
 
 class SourceDeserializer(Deserializer):
@@ -62,19 +68,28 @@ class SourceDeserializer(Deserializer):
                 return True
         return False
 
+    def stored_keys(self) -> dict[str, bool]:
+        below = (key for key in self._source.keys() if key.startswith(self.path))  # noqa: SIM118
+        return {key.removeprefix(self.path): not self._ignores(key) for key in below}
+
     def __call__(self, key: str, value: Any) -> Any:
-        key, source, journal = join(self.path, key), self._source, self._progress.journal
-        self._progress.asked.add(key)
+        key, source, progress = join(self.path, key), self._source, self._progress
+        progress.asked.add(key)
         if self._ignores(key):
             return value
         if key not in source.keys():  # noqa: SIM118
             if self.strict:
                 raise KeyError(f"{source.name} has no {key!r}; it has {_listed(source.keys())}")
+            progress.missing.add(key)
             return value
-        stored = self._read(key, value)
-        if journal is not None:
-            journal.note_value(key, value)
-        if stored is None or not is_array(value):
+        stored, in_place = self._read(key, value), is_array(value)
+        if progress.journal is not None:
+            progress.journal.note_value(key, value)
+            if is_array(stored):
+                progress.filled[key] = value
+            elif in_place:
+                progress.unfilled[key] = value
+        if stored is None or not in_place:
             return stored
         fill(value, stored)
         return value
@@ -92,8 +107,10 @@ class SourceDeserializer(Deserializer):
         if shape != expected and (in_place or any(length != 1 for length in shape)):
             raise ValueError(f"{problem}: expected the shape {expected}, but it has {shape}")
         stored = self._source.read(key)
+        stored = stored.view(named_dtype(stored.dtype))
         if held is None:
-            return stored.astype(stored.dtype.newbyteorder("="), order="C", copy=False)
+            native = stored.dtype if stored.dtype.isnative else stored.dtype.newbyteorder("=")
+            return stored.astype(native, order="C", copy=False)
         if isinstance(held, (str, bytes)):
             text = stored.item()
             if isinstance(held, bytes):
@@ -102,7 +119,11 @@ class SourceDeserializer(Deserializer):
         wanted = held.dtype if in_place else numpy.asarray(held).dtype
         if not fits_kind(stored.dtype, wanted):
             raise TypeError(f"{problem}: expected {wanted}, but it holds {stored.dtype}")
-        return stored if in_place else type(held)(stored.item())
+        if not in_place:
+            return type(held)(stored.item())
+        if not _in_range(stored, wanted):
+            raise ValueError(f"{problem}: it holds values beyond the range of {wanted}")
+        return stored
 
     def restore_on_failure(self, obj: object) -> None:
         if self._progress.journal is not None:
@@ -117,12 +138,39 @@ class SourceDeserializer(Deserializer):
         journal = progress.journal = Journal()
         try:
             obj.serialize(self)
+            self._check(obj)
             self._warn_of_unused_keys()
         except BaseException:
             journal.undo(obj, self.path)
             raise
         finally:
-            progress.journal = None
+            vars(progress).update(vars(_Progress(progress.asked)))
+
+    def _check(self, obj: Any) -> None:
+        """Raise if ``obj`` does not hold what the file does, although each key has loaded."""
+        source, progress = self._source, self._progress
+        if progress.missing and not progress.asked & source.keys():
+            raise KeyError(
+                f"{source.name} has none of {_listed(progress.missing)}; "
+                f"it has {_listed(source.keys())}"
+            )
+        params = obj.namedparams(False) if isinstance(obj, Link) else ()
+        held = {join(self.path, path): param.array for path, param in params}
+        kept = [key for key, array in progress.unfilled.items() if held.get(key) is array]
+        if kept and (self.strict or not progress.filled):
+            raise ValueError(
+                f"cannot load {source.name}: it has no values for {_listed(kept)}, "
+                "as it was saved before they were initialized"
+            )
+        first_keys: dict[int, str] = {}
+        for key, filled in progress.filled.items():
+            array = held.get(key) if filled is None else filled
+            first = key if array is None else first_keys.setdefault(id(array), key)
+            if first != key and source.read(first).tobytes() != source.read(key).tobytes():
+                raise ValueError(
+                    f"cannot load {source.name}: {first!r} and {key!r} differ there, but are one "
+                    "array here; leave one of them out with ignore_names"
+                )
 
     def _warn_of_unused_keys(self) -> None:
         left = self._source.keys() - self._progress.asked
@@ -130,6 +178,17 @@ class SourceDeserializer(Deserializer):
         if unused:
             message = f"{self._source.name} has keys that were not loaded: {_listed(unused)}"
             warnings.warn(message, stacklevel=4)
+
+
+def _in_range(stored: Any, dtype: numpy.dtype[Any]) -> bool:
+    """Whether a cast leaves integers as they are, and finite numbers finite."""
+    if numpy.can_cast(stored.dtype, dtype):
+        return True
+    with numpy.errstate(all="ignore"):
+        cast = stored.astype(dtype)
+        if dtype_kind(dtype) in "fc":
+            return numpy.array_equal(numpy.isfinite(cast), numpy.isfinite(stored))
+        return numpy.array_equal(cast, stored)
 
 
 def _listed(keys: Collection[str]) -> str:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
 import os
+import zlib
 from collections.abc import Iterator, Set
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy
 
 from kusari.devices.device import HostArray
+from kusari.dtypes import dtype_of
 from kusari.serializers.atomic import writing
 from kusari.serializers.loading import NameFilters, SourceDeserializer
 from kusari.serializers.npz import arrays_of
@@ -24,6 +24,7 @@ from kusari.serializers.source import (
     blaming,
     kind_of,
     name_of,
+    opened,
     require_serializable,
     unreadable,
 )
@@ -31,7 +32,12 @@ from kusari.utils.optional import require
 
 #: The format has only numbers. Text and ``None`` go into its metadata, as JSON under this key.
 _OTHER_VALUES = "kusari.values"
+#: Nor has it checksums. Each tensor's CRC-32 goes there too.
+_CHECKSUMS = "kusari.crc32"
+_LONGEST_HEADER = 100_000_000  # the format's own limit
+_DAMAGE = (AttributeError, KeyError, RecursionError, TypeError, ValueError)
 _DTYPES = {
+    "BF16": "bfloat16",
     "BOOL": "bool",
     "C64": "complex64",
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
@@ -40,82 +46,97 @@ _DTYPES = {
 }
 
 
-def _library(module: str = "safetensors") -> Any:
-    return require(module, "safetensors", "the safetensors format")
-
-
 class Tensors:
-    """An open safetensors file, as a source. The library has checked its sizes."""
+    """A safetensors stream, as a source. The format's own library reads only from paths."""
 
-    def __init__(self, path: str, handle: Any) -> None:
-        self.name, self._path, self._handle = name_of(path), path, handle
-        self._errors = (_library().SafetensorError, RecursionError, TypeError, ValueError)
-        with blaming(self, _OTHER_VALUES, self._errors):
-            self._others = dict(json.loads((handle.metadata() or {}).get(_OTHER_VALUES, "{}")))
-            if not all(isinstance(each, str | None) for each in self._others.values()):
-                raise ValueError("it holds other values than text and null")
-        self._keys = {*handle.keys(), *map(str, self._others)}
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.name, self._stream = name_of(stream), stream
+        length = int.from_bytes(stream.read(8), "little")
+        if length > _LONGEST_HEADER:
+            raise ValueError(f"its header claims {length} bytes")
+        self._headers = json.loads(stream.read(length))
+        self._start = stream.tell()
+        self._size = stream.seek(0, os.SEEK_END) - self._start
+        metadata = self._headers.pop("__metadata__", None) or {}
+        self._others = dict(json.loads(metadata.get(_OTHER_VALUES, "{}")))
+        self._checksums = dict(json.loads(metadata.get(_CHECKSUMS, "{}")))
+        if not all(isinstance(each, str | None) for each in self._others.values()):
+            raise ValueError(f"{_OTHER_VALUES} holds other values than text and null")
+        self._keys = {*self._headers, *map(str, self._others)}
+        reached = 0
+        for begin, end in sorted(each["data_offsets"] for each in self._headers.values()):
+            if not (type(begin) is type(end) is int and reached == begin <= end):
+                raise ValueError("its tensors overlap or leave gaps")
+            reached = end
+        if reached != self._size:
+            raise ValueError(f"its header claims {reached} bytes, but it holds {self._size}")
 
     def keys(self) -> Set[str]:
         """The names of the tensors and of the other values."""
         return self._keys
 
     def nbytes(self) -> int:
-        """The size of the file, in which nothing is compressed."""
-        return os.path.getsize(self._path)
+        """The size of the tensors, none of which is compressed."""
+        return self._size
 
     def entry(self, key: str) -> Entry:
         """A tensor's header."""
         if key in self._others:
             return Entry() if self._others[key] is None else Entry.of((), self.read(key).dtype)
-        with blaming(self, key, self._errors):
-            header = self._handle.get_slice(key)
-            shape, code = tuple(header.get_shape()), header.get_dtype()
-        if code in _DTYPES:
-            return Entry.of(shape, numpy.dtype(_DTYPES[code]))
-        if code == "BF16":
-            return Entry(shape, "bfloat16", 2 * math.prod(shape))
-        return Entry(shape, code, math.prod(shape) * int(code[1]) // 8)  # F8_E4M3 and the like
+        with blaming(self, key, _DAMAGE):
+            header = self._headers[key]
+            shape, code, (begin, end) = (
+                tuple(header["shape"]),
+                header["dtype"],
+                header["data_offsets"],
+            )
+            if not all(type(length) is int and length >= 0 for length in shape):
+                raise ValueError(f"its header claims the shape {shape}")
+            if code not in _DTYPES:  # F8_E4M3 and the like
+                return Entry(shape, str(code), end - begin)
+            dtype = dtype_of(_DTYPES[code])
+            if math.prod(shape) * dtype.itemsize != end - begin:
+                raise ValueError(
+                    f"its header claims {dtype} {shape}, but it holds {end - begin} bytes"
+                )
+            return Entry.of(shape, dtype)
 
     def read(self, key: str) -> HostArray:
-        """A tensor. NumPy has no bfloat16, so that is widened to float32, which is exact."""
+        """A tensor."""
         if key in self._others:
             return numpy.array(self._others[key])
-        shape, dtype, _ = self.entry(key)
-        with blaming(self, key, self._errors):
-            if dtype == "bfloat16":
-                halves = numpy.frombuffer(self._raw[key]["data"], "<u2")
-                return (halves.astype(numpy.uint32) << 16).view(numpy.float32).reshape(shape or ())
+        shape, dtype, size = self.entry(key)
+        with blaming(self, key, _DAMAGE):
             if dtype not in _DTYPES.values():
                 raise ValueError(f"NumPy has no dtype for {dtype}")
-            return numpy.require(self._handle.get_tensor(key), requirements="W")
-
-    @functools.cached_property
-    def _raw(self) -> dict[str, Any]:
-        return dict(_library().deserialize(Path(self._path).read_bytes()))
+            self._stream.seek(self._start + self._headers[key]["data_offsets"][0])
+            data = bytearray(self._stream.read(size))
+            if key in self._checksums and zlib.crc32(data) != self._checksums[key]:
+                raise ValueError(
+                    "it fails its checksum: it is damaged, or was changed after saving"
+                )
+            return numpy.frombuffer(data, dtype_of(dtype)).reshape(shape or ())
 
 
 @contextlib.contextmanager
 def open_safetensors(file: Any) -> Iterator[Tensors]:
-    """Open a path."""
-    library, path = _library(), os.fsdecode(file)
-    with open(path, "rb") as stream:
+    """Open a path, or a binary stream that can seek and is left open."""
+    with opened(file) as stream:
         kind = kind_of(stream)
-    try:
-        handle = library.safe_open(path, "numpy")
-    except (library.SafetensorError, OSError) as error:
-        raise unreadable(name_of(path), SAFETENSORS, kind, error) from error
-    with handle:
-        yield Tensors(path, handle)
+        try:
+            tensors = Tensors(stream)
+        except _DAMAGE as error:
+            raise unreadable(name_of(file), SAFETENSORS, kind, error) from error
+        yield tensors
 
 
 def save_safetensors(file: Any, obj: Any) -> None:
     """Save ``obj``, or a dictionary of arrays, as :func:`save_npz` does, but as safetensors."""
-    library = _library("safetensors.numpy")
+    library = require("safetensors.numpy", "safetensors", "saving as safetensors")
     tensors, others = {}, {}
     for key, array in arrays_of("save_safetensors", obj).items():
         if array.dtype.name in _DTYPES.values() and key != "__metadata__":
-            tensors[key] = numpy.asarray(array, array.dtype.newbyteorder("="), order="C")
+            tensors[key] = numpy.asarray(array, dtype_of(array.dtype.name), order="C")
         elif array.dtype.kind in "OU" and not array.ndim:
             others[key] = array.item()
         else:
@@ -123,7 +144,9 @@ def save_safetensors(file: Any, obj: Any) -> None:
                 f"save_safetensors: the format cannot hold {key!r}, which is {array.dtype} "
                 f"{array.shape}; use save_npz"
             )
-    image = library.save(tensors, {_OTHER_VALUES: json.dumps(others)} if others else None)
+    checksums = {key: zlib.crc32(each.reshape(-1).view("u1").data) for key, each in tensors.items()}
+    metadata = {_OTHER_VALUES: json.dumps(others), _CHECKSUMS: json.dumps(checksums)}
+    image = library.save(tensors, metadata)
     with writing(file) as stream:
         stream.write(image)
 
@@ -137,7 +160,7 @@ def load_safetensors(
     *,
     max_bytes: int = MAX_BYTES,
 ) -> None:
-    """Load ``obj`` as :func:`load_npz` does, but from the path of a safetensors file."""
+    """Load ``obj`` as :func:`load_npz` does, but from safetensors."""
     require_serializable("load_safetensors", obj)
     with open_safetensors(file) as tensors:
         SourceDeserializer(tensors, path, strict, ignore_names, max_bytes).load(obj)

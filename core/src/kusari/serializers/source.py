@@ -11,7 +11,8 @@ from typing import IO, Any, NamedTuple, Protocol
 import numpy
 
 from kusari.devices.device import HostArray
-from kusari.devices.registry import is_array, to_host
+from kusari.devices.registry import device_of, is_array
+from kusari.dtypes import dtype_of
 from kusari.types import Shape
 
 #: How many bytes of arrays a file may hold, unless the caller allows more.
@@ -19,6 +20,9 @@ MAX_BYTES = 64 << 30
 #: The most bytes that one byte of deflated data can stand for.
 DEFLATE_RATIO = 1032
 NPZ, HDF5, SAFETENSORS = "an .npz file", "an HDF5 file", "a safetensors file"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+#: How NumPy stores bfloat16, for which it has no name: as two plain bytes.
+TWO_BYTES = numpy.dtype("V2")
 _KINDS = {
     b"PK": NPZ,
     b"\x89HDF": HDF5,
@@ -44,7 +48,7 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, shape: Shape, dtype: numpy.dtype[Any]) -> Entry:
         """The header of an array."""
-        name = "text" if dtype.kind in "OSU" else dtype.name
+        name = "text" if dtype.kind in "OSU" else named_dtype(dtype).name
         return cls(tuple(shape), name, math.prod(shape) * dtype.itemsize)
 
 
@@ -66,9 +70,19 @@ class Source(Protocol):
         """A new array, for a key whose :meth:`entry` has a shape."""
 
 
+def named_dtype(stored: numpy.dtype[Any]) -> numpy.dtype[Any]:
+    """The dtype that a stored one stands for."""
+    return dtype_of("bfloat16") if stored == TWO_BYTES else stored
+
+
 def as_stored(key: str, value: Any) -> HostArray:
     """``value`` as a host array, which is ``numpy.array(None)`` if it has the dtype object."""
-    array = to_host(value) if is_array(value) else numpy.asarray(value)
+    if is_array(value):
+        device = device_of(value)
+        device.synchronize()  # if its work has failed, nothing of it may be saved
+        array = device.to_host(value)
+    else:
+        array = numpy.asarray(value)
     if array.dtype.hasobject and (array.ndim or array[()] is not None):
         raise TypeError(
             f"cannot save {key!r}: expected numbers, text or None, got {type(value).__name__}, "
@@ -112,7 +126,19 @@ def kind_of(stream: IO[bytes]) -> str:
     if head[4:9] == b"\0\0\0\0{":  # after the length of the header, which may look like anything
         return SAFETENSORS
     kinds = (kind for magic, kind in _KINDS.items() if head.startswith(magic))
-    return next(kinds, "of an unknown format" if head else "empty")
+    kind = next(kinds, "of an unknown format" if head else "empty")
+    return HDF5 if kind not in (NPZ, HDF5) and _has_user_block(stream) else kind
+
+
+def _has_user_block(stream: IO[bytes]) -> bool:
+    """HDF5 may follow 512, 1024, 2048 or more bytes of anything, as in MATLAB's files."""
+    start, size = stream.tell(), stream.seek(0, os.SEEK_END)
+    found = set()
+    for power in range(9, size.bit_length()):
+        stream.seek(2**power)
+        found.add(stream.read(len(_HDF5_SIGNATURE)))
+    stream.seek(start)
+    return _HDF5_SIGNATURE in found
 
 
 def unreadable(name: str, expected: str, kind: str, cause: Exception) -> FileFormatError:
