@@ -98,6 +98,57 @@ def test_log_and_table(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [({}, [2, 5]), ({"trigger": (3, "iteration")}, [2, 5]), ({"trigger": (3, "epoch")}, [3.5])],
+)
+def test_a_log_with_a_trigger_given_to_extend_sees_every_iteration(options, expected):
+    trainer, log = counting(), E.LogReport(**options)
+    trainer.extend(log, trigger=(3, "iteration"))
+    trainer.run()
+    assert [entry["n"] for entry in log.log] == expected
+
+
+def test_a_log_entry_is_encoded_a_few_times_however_long_the_log(monkeypatch, tmp_path):
+    def whole(_):
+        assert (tmp_path / "result/log").read_text() == dumps(log.log, indent=4)
+
+    dumps, encoded, log = json.dumps, [], E.LogReport(trigger=(1, "iteration"))
+    monkeypatch.setattr(json, "dumps", lambda x, **k: encoded.append(len(x)) or dumps(x, **k))
+    counting(log, whole, iterations=40).run()
+    assert sum(encoded) < 3 * 40
+
+
+def test_later_changes_to_a_log_entry_reach_the_file(tmp_path):
+    log = E.LogReport(trigger=(1, "iteration"))
+    counting(log, lambda _: log.log[-1].update(late=1)).run()
+    assert json.loads((tmp_path / "result/log").read_text()) == log.log
+
+
+def test_a_schedule_for_an_attribute_that_the_optimizer_lacks():
+    trainer, _ = learning()
+    trainer.extend(E.LinearShift("alpha", (1, 0), (0, 2)))
+    with pytest.raises(AttributeError, match="LinearShift: SGD has no attribute 'alpha'"):
+        trainer.run()
+
+
+def test_an_evaluation_that_would_never_end_is_refused():
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match="repeat=False"):
+        E.Evaluator(SerialIterator(DATA, 2), L.Classifier(L.Linear(2, 2)))()
+
+
+def test_bfloat16_values_are_averaged_and_saved():
+    def report(trainer):
+        value = numpy.array(trainer.updater.iteration, kusari.dtypes.bfloat16)
+        kusari.report({"scalar": value[()], "variable": kusari.Variable(value)})
+
+    log = E.LogReport()
+    counting(report, log, E.snapshot(), iterations=2).run()
+    assert (log.log[0]["scalar"], log.log[0]["variable"]) == (1.5, 1.5)
+    kusari.serializers.load("result/snapshot_iter_2", resumed := counting(E.LogReport()))
+    assert resumed._loaded["observation"]["variable"].dtype == kusari.dtypes.bfloat16
+
+
 def test_micro_average():
     report = make_extension(priority=300)(lambda t: kusari.report({"all": t.updater.iteration**2}))
     log = E.LogReport(log_name=None)

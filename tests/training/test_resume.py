@@ -280,12 +280,12 @@ def test_other_formats(savefun, unbroken, tmp_path):
 
 @pytest.mark.parametrize(
     ("key", "value", "message"),
-    [("_format_version", 2, "format version 2"), ("_run_state", "{", "cannot load '_run_state'")],
+    [("_format_version", 3, "format version 3"), ("_run_state", "{", "cannot load '_run_state'")],
 )
 def test_a_refused_snapshot_changes_nothing(key, value, message, tmp_path):
     crashed(tmp_path, 12)
     with numpy.load(tmp_path / "snapshot_iter_10") as stored:
-        assert stored["_format_version"] == 1
+        assert stored["_format_version"] == 2
         save_npz(tmp_path / "bad", {**stored, key: value})
     trainer = job.build(tmp_path, seed=1)
     before = kusari.serializers.npz.serialize(trainer)

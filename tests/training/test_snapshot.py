@@ -74,7 +74,10 @@ def test_only_matching_files_are_removed(tmp_path):
 def test_a_file_from_the_future_does_not_displace_the_latest(tmp_path):
     (tmp_path / "snapshot_iter_99").touch()
     os.utime(tmp_path / "snapshot_iter_99", (2**32, 2**32))
-    assert run(tmp_path, extensions.snapshot(n_retains=1)) == ["snapshot_iter_4"]
+    assert run(tmp_path, extensions.snapshot(n_retains=1)) == [
+        "snapshot_iter_4",
+        "snapshot_iter_99",
+    ]
 
 
 def test_equal_times_are_ordered_by_number(tmp_path):

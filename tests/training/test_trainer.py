@@ -6,8 +6,9 @@ import types
 
 import pytest
 
+import kusari
 from kusari.testing import get_trainer_with_mock_updater, save_and_load_npz
-from kusari.training import make_extension, triggers
+from kusari.training import extensions, make_extension, triggers
 
 
 @pytest.fixture(autouse=True)
@@ -74,7 +75,7 @@ VALUES = [float("nan"), 5, 4, 6, 3, 3, 9, 9, 9, 9]
         (triggers.OnceTrigger, [1]),
         (lambda: triggers.MinValueTrigger("v", (1, "iteration")), [2, 3, 5]),
         (lambda: triggers.MaxValueTrigger("v", (2, "iteration")), [4, 8]),
-        (lambda: triggers.EarlyStoppingTrigger((2, "iteration"), "v", 2), [10]),
+        (lambda: triggers.EarlyStoppingTrigger((2, "iteration"), "v", 2, "min"), [10]),
         (lambda: triggers.EarlyStoppingTrigger((1, "iteration"), "v", 2, "max"), [6, 9, 10]),
     ],
 )
@@ -92,8 +93,85 @@ def test_time_trigger_does_not_catch_up():
 def test_a_value_that_is_never_reported():
     with pytest.raises(KeyError, match=r"no scalar 'w'.*reported v"):
         firings(lambda: triggers.MaxValueTrigger("w"))
-    with pytest.warns(UserWarning, match="no scalar 'w'"):
-        assert not firings(lambda: triggers.EarlyStoppingTrigger(monitor="w"))
+    with pytest.raises(ValueError, match="no scalar 'loss'"):
+        firings(lambda: triggers.EarlyStoppingTrigger(monitor="loss"))
+
+
+def test_early_stopping_waits_for_a_value_that_comes_seldom():
+    trainer = get_trainer_with_mock_updater(triggers.EarlyStoppingTrigger(monitor="loss"), 1)
+    trainer.extend(lambda _: kusari.report({"loss": 1}), trigger=(5, "epoch"))
+    trainer.run()
+    assert trainer.updater.epoch == 20
+
+
+@pytest.mark.parametrize(
+    ("key", "best"),
+    [
+        *((key, 9) for key in ("val/main/accuracy", "f1", "main/top5_acc", "val/mAP", "BLEU")),
+        *((key, 3) for key in ("main/loss", "main/dice_loss", "main/loss/rec", "val/rmse")),
+    ],
+)
+def test_early_stopping_knows_scores_from_losses(key, best):
+    stop = triggers.EarlyStoppingTrigger(monitor=key, max_trigger=(3, "epoch"))
+    report = lambda trainer: kusari.report({key: 3 * trainer.updater.epoch})  # noqa: E731
+    get_trainer_with_mock_updater(stop, 1, [report]).run()
+    assert stop.best == best
+
+
+def test_early_stopping_does_not_guess_a_direction():
+    with pytest.raises(ValueError, match="whether 'main/q' should rise or fall"):
+        triggers.EarlyStoppingTrigger(monitor="main/q")
+
+
+@pytest.mark.parametrize(
+    "trigger",
+    [(0.1, "epoch"), triggers.ManualScheduleTrigger([n * 0.1 for n in range(31)], "epoch")],
+)
+def test_fractions_of_an_epoch_are_not_lost_to_rounding(trigger):
+    trainer, fired = get_trainer_with_mock_updater((3, "epoch"), 10), []
+    trainer.extend(lambda trainer: fired.append(trainer.updater.iteration), trigger=trigger)
+    trainer.run()
+    assert fired == [*range(1, 31)]
+
+
+class EverySecond:
+    calls = 0
+
+    def __call__(self, trainer):
+        self.calls += 1
+        return self.calls % 2 == 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: triggers.IntervalTrigger(2, "iteration"),
+        lambda: triggers.ManualScheduleTrigger([2, 4], "iteration"),
+        lambda: triggers.MaxValueTrigger("n", (2, "iteration")),
+        EverySecond,
+    ],
+)
+def test_extensions_share_a_trigger(make):
+    trainer, shared, calls = get_trainer_with_mock_updater((4, "iteration")), make(), []
+    trainer.extend(lambda trainer: kusari.report({"n": trainer.updater.iteration}))
+    for _ in range(2):
+        trainer.extend(lambda trainer: calls.append(trainer.updater.iteration), trigger=shared)
+    trainer.run()
+    assert calls == [2, 2, 4, 4]
+
+
+def test_the_stop_trigger_can_be_shared_with_a_log():
+    shared = triggers.IntervalTrigger(3, "iteration")
+    log = extensions.LogReport(trigger=shared)
+    trainer = get_trainer_with_mock_updater(shared, extensions=[log])
+    trainer.run()
+    assert [entry["iteration"] for entry in log.log] == [trainer.updater.iteration] == [3]
+
+
+def test_an_extension_that_comes_too_late_is_refused():
+    trainer = get_trainer_with_mock_updater(extensions=[lambda trainer: trainer.extend(print)])
+    with pytest.raises(RuntimeError, match="would never call it"):
+        trainer.run()
 
 
 @pytest.mark.parametrize("bad", [(0, "epoch"), ("epoch", 1), (1, "epochs"), 5, "epoch"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import glob
+import math
 import numbers
 import os
 import sys
@@ -14,10 +15,10 @@ from kusari import serializers, storage
 from kusari.distributed.communicator import Communicator
 from kusari.serializer import AbstractSerializer
 from kusari.shapes import as_int
-from kusari.training import stored
+from kusari.training import ledger, stored
 from kusari.training.extension import Checkpointer
 from kusari.training.extensions.snapshot_writers import SimpleWriter
-from kusari.training.extensions.snapshots import find_snapshots, try_resuming
+from kusari.training.extensions.snapshots import try_resuming
 
 
 def _load_newest_common(
@@ -53,14 +54,15 @@ def _load_newest_common(
 class _OnRanks:
     """Saves the number of ranks with an object, whose shards are of no use to another number."""
 
-    def __init__(self, target: Any, size: int) -> None:
-        self._target, self._size = target, size
+    def __init__(self, target: Any, size: int, files: ledger.Ledger) -> None:
+        self._target, self._size, self._files = target, size, files
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         if (size := stored.optional(serializer, "_ranks", self._size)) != self._size:
             raise ValueError(f"the checkpoint is of {size} ranks, and this job has {self._size}")
         if self._target is not None:
             self._target.serialize(serializer)
+            self._files.serialize(serializer)
 
 
 class MultiNodeCheckpointer(Checkpointer):
@@ -81,6 +83,7 @@ class MultiNodeCheckpointer(Checkpointer):
             raise ValueError(f"{where}: cp_interval and gc_interval must be 1 or more")
         self.comm, self.path = comm, path
         self._prefix = f"{name}.{comm.rank}."  # `name` is the trainer's to set
+        self._ledger = ledger.Ledger("_checkpoints")
         self._saves = 0
         self._latest: int | None = None
 
@@ -99,7 +102,9 @@ class MultiNodeCheckpointer(Checkpointer):
         }
 
     def maybe_load(self, trainer: Any, optimizer: Any = None, path: Any = None) -> None:
-        """Load the last checkpoint that every rank completed, if there is one, and drop later ones.
+        """Load the last checkpoint that every rank completed, if there is one.
+
+        Later ones of the same run are dropped, and any others are set aside.
 
         Args:
             trainer: What was saved. A trainer must have its extensions by now.
@@ -109,20 +114,32 @@ class MultiNodeCheckpointer(Checkpointer):
         self.path = path if self.path is None else self.path
         self._folder(trainer).discard_partial(glob.escape(self._prefix) + "[0-9]*")
         files = self._files()
-        self._latest = _load_newest_common(self.comm, files, _OnRanks(trainer, self.comm.size))
+        positions = {str(file): self._ledger.position_of(file) for file in files.values()}
+        ledger.require_one_run({name: at[1] for name, at in positions.items() if at})
+        subject = _OnRanks(trainer, self.comm.size, self._ledger)
+        self._latest = _load_newest_common(self.comm, files, subject)
         for file in files.values() if self._latest is None else ():  # perhaps of fewer ranks
             with file.local() as local, contextlib.suppress(serializers.FileFormatError):
-                only_size = _OnRanks(None, self.comm.size)
+                only_size = _OnRanks(None, self.comm.size, self._ledger)
                 serializers.load(local, only_size, ignore_names=lambda key: key != "_ranks")
         for iteration, file in files.items():  # or two runs' files might later pass for one's
             if self._latest is None or iteration > self._latest:
-                file.remove()
+                if self._ledger.leads_to(file):
+                    file.remove()
+                else:
+                    ledger.move_aside(file)
+        if self._latest is not None:
+            self._ledger.adopt(self._folder(), f"{self._prefix}{self._latest}", self._prefix)
         self.comm.barrier()
 
+    def restore(self, trainer: Any) -> None:
+        ledger.require_writable(self._folder(trainer))
+
     def _write(self, target: Any, iteration: int) -> None:
-        arrays = serializers.npz.serialize(_OnRanks(target, self.comm.size))
-        writer = SimpleWriter(compression=False)
-        writer(f"{self._prefix}{iteration}", self._folder(target), arrays)
+        folder, name = self._folder(target), f"{self._prefix}{iteration}"
+        arrays = serializers.npz.serialize(_OnRanks(target, self.comm.size, self._ledger))
+        with self._ledger.writing(folder, name, self._prefix, arrays):
+            SimpleWriter(compression=False)(name, folder, arrays)
         self._latest = iteration
 
     def save(self, target: Any, iteration: int) -> None:
@@ -130,25 +147,45 @@ class MultiNodeCheckpointer(Checkpointer):
         self._write(target, as_int("save", "iteration", iteration))
         self._saves += 1
         if self._saves % self.gc_interval == 0:
-            self.comm.barrier()  # the old ones are needed until every rank has written this one
-            so_far = [file for at, file in self._files().items() if at <= iteration]
-            for file in so_far[: -self.cp_interval]:
-                file.remove()
+            # The old ones are needed until every rank has written this one.
+            folder = self._folder()
+            own = self._ledger.flaws(folder, self._prefix)
+            ranks = self.comm.allgather_obj({_count(name): n for name, n in own.items()})
+            flaws = {name: sum(each.get(_count(name), math.inf) for each in ranks) for name in own}
+            self._ledger.prune(folder, flaws, self.cp_interval)
 
     def __call__(self, trainer: Any) -> None:
+        name = f"{self._prefix}{trainer.updater.iteration}"
+        self._ledger.make_way(self._folder(trainer) / name, name)
+        self.comm.barrier()  # or a kill could leave two runs' files, which would pass for one's
         self.save(trainer, trainer.updater.iteration)
 
     def rescue(self, trainer: Any) -> None:
         """It counts only if the signal reached all ranks within the same iteration."""
-        if self._latest != trainer.updater.iteration:
-            self._write(trainer, trainer.updater.iteration)
+        iteration = trainer.updater.iteration
+        if not (self._folder(trainer) / f"{self._prefix}{iteration}").exists():
+            self._write(trainer, iteration)
 
     def finalize(self) -> None:
-        """Remove the checkpoints, once all ranks have finished without an error."""
+        """Remove this run's checkpoints, once all ranks have finished without an error.
+
+        If its weights have ceased to be finite, the last good one is set aside instead.
+        """
         if sys.exception() is None and self.path is not None:
             self.comm._meet("the checkpointer's finalize")
-            for file in self._files().values():
-                file.remove()
+            folder = self._folder()
+            flaws = self._ledger.flaws(folder, self._prefix)
+            self._ledger.prune(folder, flaws, 1)
+            for position, name in enumerate(
+                reversed(list(self._ledger.flaws(folder, self._prefix)))
+            ):
+                if position:
+                    ledger.copy_aside(folder / name)
+                self._ledger.remove(folder, name)
+
+
+def _count(name: str) -> str:
+    return name.rpartition(".")[2]
 
 
 def _is_count(text: str) -> bool:
@@ -160,7 +197,7 @@ def create_multi_node_checkpointer(
 ) -> MultiNodeCheckpointer:
     """An extension with which each rank saves its trainer, as ``NAME.RANK.ITERATION``.
 
-    Call its ``maybe_load(trainer)`` just before ``run``. A run that finishes removes the files.
+    Call its ``maybe_load(trainer)`` just before ``run``. A run that finishes removes its files.
 
     Args:
         name: The run's name.
@@ -201,6 +238,7 @@ class _MultiNodeSnapshot(Checkpointer):
         snapshot.filename = (lambda each: name(each) + suffix) if callable(name) else name + suffix
 
     def restore(self, trainer: Any) -> None:
+        self.snapshot.periodic = self.periodic
         if self.is_master:
             self.snapshot.restore(trainer)
         autoload, self._autoload, files = self._autoload, False, None
@@ -208,9 +246,12 @@ class _MultiNodeSnapshot(Checkpointer):
             return
         subject, folder = self.snapshot._subject(trainer), storage.snapshots(trainer.out)
         if self.is_master:
-            found = find_snapshots(self.snapshot.filename, folder)
-            files = {name.removesuffix(self._suffix): folder / name for _, name in found}
-        if _load_newest_common(self.comm, files, subject) is not None and self._replicas.size > 1:
+            names = self.snapshot.candidates(trainer)
+            files = {name.removesuffix(self._suffix): folder / name for name in names}
+        point = _load_newest_common(self.comm, files, subject)
+        if point is not None and self.is_master:
+            self.snapshot.resumed_from(trainer, names, point + self._suffix)
+        if point is not None and self._replicas.size > 1:
             own = serializers.npz.serialize(subject) if self.is_master else None
             arrays = self._replicas.bcast_obj(own)
             if not self.is_master:
@@ -237,7 +278,7 @@ class _MultiNodeSnapshot(Checkpointer):
 def multi_node_snapshot(comm: Communicator, snapshot: Any, replica_sets: Sequence[Any]) -> Any:
     """Have one rank of each set of replicas write a snapshot, with its rank appended to the name.
 
-    With ``autoload``, each set resumes from the newest snapshot that all sets completed, and its
+    With ``autoload``, each set resumes from the furthest snapshot that all sets completed, and its
     ranks all get the same state. With several sets, ``n_retains`` keeps one file more.
 
     Args:

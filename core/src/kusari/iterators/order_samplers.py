@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 import numpy
 
 from kusari.devices.device import HostArray
 from kusari.serializer import Deserializer
+
+
+def set_bit_generator(generator: Any, state: dict[str, Any]) -> None:
+    """Give it a state from a file. NumPy would read memory at any position that this names."""
+    for position, size in (state["state"].get("pos", 0), 624), (state.get("buffer_pos", 0), 4):
+        if not 0 <= position <= size:
+            raise ValueError(f"the saved position {position} of a random generator is impossible")
+    generator.state = state
 
 
 class OrderSampler:
@@ -19,7 +28,7 @@ class OrderSampler:
 
 
 class ShuffleOrderSampler(OrderSampler):
-    """A random permutation, from a ``numpy.random.RandomState`` if one is given."""
+    """A random permutation, from a ``Generator`` or ``RandomState`` of NumPy's if one is given."""
 
     def __init__(self, random_state: Any = None) -> None:
         self._random = random_state
@@ -29,14 +38,17 @@ class ShuffleOrderSampler(OrderSampler):
 
     def serialize(self, serializer: Any) -> None:
         """Save or load the state of the given generator."""
-        if not isinstance(self._random, numpy.random.RandomState):
+        generator: Any = getattr(self._random, "bit_generator", None)
+        if isinstance(self._random, numpy.random.RandomState):
+            generator = self._random._bit_generator
+        if not isinstance(generator, numpy.random.BitGenerator):
             return
-        state: Any = self._random.get_state(legacy=False)
-        words = state["state"]
+        state: Any = generator.state
         if state["bit_generator"] == "MT19937":
-            words["key"] = serializer("key", words["key"].copy())
+            words = state["state"]
+            words["key"] = serializer("key", words["key"])
             words["pos"] = serializer("position", words["pos"])
-            if isinstance(serializer, Deserializer):
-                if not 0 <= words["pos"] <= len(words["key"]):
-                    raise ValueError(f"the shuffler's saved position {words['pos']} is impossible")
-                self._random.set_state(state)
+        else:
+            state = json.loads(serializer("state", json.dumps(state, default=numpy.ndarray.tolist)))
+        if isinstance(serializer, Deserializer):
+            set_bit_generator(generator, state)

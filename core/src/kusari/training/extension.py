@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from kusari.serializer import AbstractSerializer
+from kusari.training.triggers import get_trigger
 from kusari.utils.argument import parse_kwargs
 
 if TYPE_CHECKING:
@@ -55,14 +56,45 @@ class Extension:
         """Save or load whatever changes during the run."""
 
 
+class DefaultInterval(tuple[float, str]):
+    """An interval that the program did not choose."""
+
+
+EVERY_EPOCH = DefaultInterval((1, "epoch"))
+
+
+class Accumulator(Extension):
+    """An extension that sums over intervals, and so sees every iteration whatever its trigger.
+
+    A trigger that is given to ``extend`` takes the place of its default interval.
+    """
+
+    _follows_calls = _has_default_interval = False
+
+    def _set_interval(self, trigger: Any) -> None:
+        self._trigger = get_trigger(trigger)
+        self._has_default_interval = isinstance(trigger, DefaultInterval)
+
+    def _interval_ends(self, trainer: Trainer) -> bool:
+        return self._trigger(trainer) or self._follows_calls
+
+    def _expect_rare_calls(self) -> None:
+        self._follows_calls = self._has_default_interval
+
+    def _observe(self, trainer: Trainer) -> None:
+        """Count this iteration. The trainer calls this in those in which it does not run."""
+
+
 class Checkpointer(Extension):
     """An extension through which a trainer picks up an earlier run, and saves an interrupted one.
 
     Attributes:
         saves_trainer: Whether its files hold the whole trainer, and not just one object.
+        periodic: Whether its trigger is an interval, so that its files mark no special moments.
     """
 
     saves_trainer = True
+    periodic = True
 
     def restore(self, trainer: Trainer) -> None:
         """Called before any extension's ``initialize``."""

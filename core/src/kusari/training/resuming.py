@@ -2,80 +2,150 @@
 
 from __future__ import annotations
 
-import numbers
+import contextlib
+import inspect
 import random
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
 
-from kusari.autograd.variable import as_array
+from kusari.autograd.parameter import Parameter
+from kusari.autograd.variable import Variable, as_array
 from kusari.devices.device import Device
 from kusari.devices.registry import is_array
-from kusari.training import stored
+from kusari.dtypes import dtype_kind
+from kusari.serializer import AbstractSerializer, Deserializer
+from kusari.training import generators, stored
+from kusari.training.settings import Settings
 from kusari.training.updaters import ParallelUpdater
 
 #: The version of what ``Trainer.serialize`` writes. Chainer's snapshots, which have none, are 0.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-Settings = dict[str, dict[str, Any]]
+
+def _links(updater: Any) -> Iterator[tuple[str, Any]]:
+    models = {name: each.target for name, each in updater.get_all_optimizers().items()}
+    if isinstance(updater, ParallelUpdater):
+        models |= updater._models
+    for name, model in models.items():
+        yield from ((name + path.rstrip("/"), link) for path, link in model.namedlinks())
 
 
 def _devices(updater: Any) -> dict[str, Device]:
-    """Those in use that have a generator of their own. Asking all would wake up an idle GPU."""
+    """Those in use. Asking all would wake up an idle GPU."""
     used = [getattr(updater, "input_device", None)]
     if isinstance(updater, ParallelUpdater):
         used += updater._devices.values()
-    for optimizer in updater.get_all_optimizers().values():
-        used += [link.device for link in optimizer.target.links()]
-    return {
-        device.name: device
-        for device in used
-        if isinstance(device, Device) and type(device).random_state is not Device.random_state
-    }
+    if hasattr(updater, "get_all_optimizers"):
+        used += [link.device for _, link in _links(updater)]
+    return {device.name: device for device in used if isinstance(device, Device)}
 
 
-def random_states(updater: Any) -> dict[str, Any]:
+def synchronize(updater: Any) -> None:
+    """Raise any error that a device has yet to report, before results of its work are written."""
+    for device in _devices(updater).values():
+        device.synchronize()
+
+
+def _host_states(private: generators.Getters) -> dict[str, Any]:
+    shared = {"python": random.getstate(), "numpy": numpy.random.get_state(legacy=False)}
+    return shared | generators.states(private)
+
+
+def _set_host_states(private: generators.Getters, states: Mapping[str, Any]) -> None:
+    for path in private.keys() & states.keys():
+        generators.set_state(private[path](), states[path])
+    random.setstate(states["python"])
+    generators.set_state(numpy.random.mtrand._rand, states["numpy"])
+
+
+def random_states(updater: Any, private: generators.Getters) -> dict[str, Any]:
     """The state of every generator that training may draw from."""
-    states = {"python": random.getstate(), "numpy": numpy.random.get_state(legacy=False)}
+    states = _host_states(private)
     for name, device in _devices(updater).items():
-        try:
-            stored.encode(state := device.random_state())
-            states[name] = state
-        except TypeError as error:
-            warnings.warn(f"cannot save the random state of {name}: {error}", stacklevel=2)
+        if type(device).random_state is not Device.random_state:
+            try:
+                states[name] = device.random_state()
+                stored.encode(states[name])
+            except TypeError as error:
+                raise TypeError(f"cannot save the random state of {name}: {error}") from error
     return states
 
 
-def set_random_states(updater: Any, states: Mapping[str, Any]) -> None:
-    """Return to :func:`random_states`. A device that is new to the run is left alone."""
+def set_random_states(updater: Any, private: generators.Getters, states: Mapping[str, Any]) -> None:
+    """Return to :func:`random_states`. A generator that is new to the run is left alone."""
     for name, device in _devices(updater).items():
         if name in states:
             device.set_random_state(states[name])
-    random.setstate(states["python"])
-    numpy.random.set_state(states["numpy"])
+    _set_host_states(private, states)
 
 
-def settings(updater: Any) -> Settings:
-    """The numerical hyperparameters of each optimizer."""
+class Mark:
+    """Where the iterators and the host's generators stand: all that loading a batch changes."""
+
+    def __init__(self, updater: Any, private: generators.Getters) -> None:
+        self._updater, self._private = updater, private
+        self._steps, self._random = self._count_steps(), _host_states(private)
+        named = vars(updater).get("_iterators", {}) | vars(updater).get("_feeds", {})
+        iterators = (getattr(each, "actual_iterator", each) for each in named.values())
+        self._positions = [
+            (held, name, dict(value) if isinstance(value, dict) else value)
+            for held in (getattr(each, "__dict__", {}) for each in iterators)
+            for name, value in held.items()
+            if isinstance(value, (int, float, tuple, numpy.ndarray)) or name == "_orders"
+        ]
+
+    def _count_steps(self) -> list[int]:
+        return [each.t for each in self._updater.get_all_optimizers().values()]
+
+    def rewind(self) -> bool:
+        """Go back there; or return false, if an optimizer has stepped since."""
+        if self._count_steps() != self._steps:
+            return False
+        for held, name, value in self._positions:
+            held[name] = value
+        _set_host_states(self._private, self._random)
+        return True
+
+
+def _recurrent(updater: Any) -> dict[str, tuple[Any, str]]:
+    """The attributes in which links that have a ``reset_state`` may hold their state."""
     return {
-        name: {
-            key: value
-            for key, value in vars(optimizer.hyperparam).items()
-            if isinstance(value, numbers.Real)
-        }
-        for name, optimizer in updater.get_all_optimizers().items()
-        if hasattr(optimizer, "hyperparam")
+        f"{path}/{name}": (link, name)
+        for path, link in _links(updater)
+        if hasattr(link, "reset_state")
+        for name in dir(link)
+        if (value := inspect.getattr_static(link, name, None)) is None
+        or (isinstance(value, Variable) and not isinstance(value, Parameter))
     }
 
 
-def carry_settings(updater: Any, start: Settings, saved_start: Settings, saved: Settings) -> None:
-    """Redo what the earlier run did to each hyperparameter that this one starts from alike."""
-    for name, values in start.items():
-        for key, value in values.items():
-            if saved_start.get(name, {}).get(key) == value and key in saved.get(name, {}):
-                setattr(updater.get_all_optimizers()[name].hyperparam, key, saved[name][key])
+def serialize_recurrent(serializer: AbstractSerializer, updater: Any, start: Settings) -> None:
+    """Save or load the state of recurrent links, which their own files leave out.
+
+    It is of no use to a run that starts from another batch size.
+    """
+    own_sizes = [values.get("batch_size") for path, values in start.items() if ":iterator:" in path]
+    places, below = _recurrent(updater), serializer["_recurrent"]
+    if not isinstance(serializer, Deserializer):
+        arrays = {
+            key: as_array(getattr(link, name))
+            for key, (link, name) in places.items()
+            if getattr(link, name, None) is not None or name in getattr(link, "state_names", ())
+        }
+        stored.document(serializer, "_recurrent_keys", [own_sizes, list(arrays)])
+        for key, array in arrays.items():
+            below(key, array)
+        return
+    with contextlib.suppress(KeyError):  # before version 2, it was not saved
+        sizes, keys = stored.document(serializer, "_recurrent_keys", [None, []])
+        for key in keys:
+            array = below(key, None)
+            if key in places and sizes == own_sizes:
+                link, name = places[key]
+                serializer.restore_on_failure(link)
+                setattr(link, name, None if array is None else Variable(link.device.send(array)))
 
 
 def scalars(observation: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,7 +154,7 @@ def scalars(observation: Mapping[str, Any]) -> dict[str, Any]:
     def is_scalar(value: Any) -> bool:
         value = as_array(value)
         if is_array(value) or isinstance(value, numpy.generic):
-            return value.ndim == 0 and value.dtype.kind in "biuf"
+            return value.ndim == 0 and dtype_kind(value.dtype) in "biuf"
         return isinstance(value, (int, float))
 
     return {

@@ -11,6 +11,7 @@ import numpy
 
 from kusari.autograd.variable import Variable
 from kusari.devices.registry import is_array, to_host
+from kusari.dtypes import dtype_kind, dtype_of
 from kusari.serializer import AbstractSerializer, Deserializer
 
 
@@ -81,7 +82,7 @@ def encode(value: Any) -> Any:
         return {"$tuple": encode(list(value))}
     if isinstance(value, Variable):
         return {"$variable": encode(value.array)}
-    if is_array(value) and value.dtype.kind in "biuf":
+    if is_array(value) and dtype_kind(value.dtype) in "biuf":
         return {"$array": [value.dtype.name, to_host(value).tolist()]}
     raise TypeError(f"expected numbers, text, arrays and containers, got {type(value).__name__}")
 
@@ -93,7 +94,7 @@ def _decode(fields: dict[str, Any]) -> Any:
         case {"$variable": array}:
             return Variable(array)
         case {"$array": [dtype, values]}:
-            if numpy.dtype(dtype).kind not in "biuf":
+            if dtype_kind(dtype_of(dtype)) not in "biuf":
                 raise TypeError(f"expected an array of real numbers, got {dtype}")
-            return numpy.array(values, dtype)
+            return numpy.array(values, dtype_of(dtype))
     return fields

@@ -14,10 +14,11 @@ from typing import Any
 
 from kusari.reporter import Reporter
 from kusari.serializer import AbstractSerializer, Deserializer
-from kusari.training import resuming, stored
-from kusari.training.extension import Checkpointer, Extension
+from kusari.training import generators, resuming, settings, stored, triggers
+from kusari.training.extension import PRIORITY_READER, Accumulator, Checkpointer, Extension
 from kusari.training.interrupts import Interrupts
-from kusari.training.triggers import BestValueTrigger, Trigger, get_trigger
+from kusari.training.ledger import Ledger
+from kusari.training.triggers import IntervalTrigger, Trigger, get_trigger
 from kusari.utils.argument import parse_kwargs
 
 
@@ -28,6 +29,9 @@ class _Entry:
     trigger: Trigger
     priority: int
     call_before_training: bool
+    #: Whether it may leave iterations out.
+    rare: bool
+    has_run: bool = False
 
     def method(self, name: str) -> Callable[..., Any]:
         """One of the optional methods of an extension."""
@@ -68,8 +72,15 @@ class Trainer:
         self._start_at: float | None = None
         self._snapshot_elapsed_time = 0.0
         self._final_elapsed_time = 0.0
-        self._running: _Entry | None = None
-        self._start_settings: resuming.Settings = {}
+        self._waiting: Sequence[_Entry] = ()  # for their turn in this iteration
+        self._answers: Any = None  # of the triggers in this iteration, during the loop
+        self._start_settings: settings.Settings = {}
+        self._generators: generators.Getters | None = None
+        self._mark: resuming.Mark | None = None
+        self._can_rescue = False
+        self._ledger = Ledger("_files")
+        self._outputs: set[str] = set()  # the logs and plots that it has begun
+        self._resumed = False
         self._loaded: dict[str, Any] | None = None  # takes effect when the loop begins
         updater.connect_trainer(self)
         for extension in extensions or ():
@@ -111,6 +122,8 @@ class Trainer:
         parse_kwargs(kwargs, invoke_before_training="extend: use call_before_training instead")
         if not callable(extension):
             raise TypeError(f"extend: expected a callable, got {type(extension).__name__}")
+        if self._answers is not None:
+            raise RuntimeError("extend: the trainer is running, and would never call it")
         own = (getattr(extension, key, None) for key in ("name", "default_name", "__name__"))
         stem = next((each for each in (name, *own) if each), type(extension).__name__)
         if stem == "training":
@@ -121,8 +134,15 @@ class Trainer:
             trigger = getattr(extension, "trigger", Extension.trigger)
         if priority is None:
             priority = getattr(extension, "priority", Extension.priority)
-        entry = _Entry(free, extension, get_trigger(trigger), priority, call_before_training)
-        self._extensions[free] = entry
+        when = get_trigger(trigger)
+        rare = not (
+            isinstance(when, IntervalTrigger) and (when.period, when.unit) == (1, "iteration")
+        )
+        self._extensions[free] = _Entry(free, extension, when, priority, call_before_training, rare)
+        if isinstance(extension, Accumulator) and rare:
+            extension._expect_rare_calls()
+        if isinstance(extension, Checkpointer):
+            extension.periodic = isinstance(when, (IntervalTrigger, triggers.TimeTrigger))
         with contextlib.suppress(AttributeError):  # a bound method takes no attributes
             extension.name = free
 
@@ -135,6 +155,15 @@ class Trainer:
 
     def _in_order(self) -> list[_Entry]:
         return sorted(self._extensions.values(), key=lambda entry: -entry.priority)
+
+    def _awaits_extension(self) -> bool:
+        """Whether one that may report values has not run yet."""
+        return any(
+            entry.priority > PRIORITY_READER
+            or not type(entry.extension).__module__.startswith("kusari.")
+            for entry in self._extensions.values()
+            if not entry.has_run
+        )
 
     def run(self, show_loop_exception_msg: bool = True) -> None:
         """Train. A trainer runs once; extensions and the updater are finalized however it ends.
@@ -149,6 +178,7 @@ class Trainer:
         entries = self._in_order()
         savers = [entry for entry in entries if isinstance(entry.extension, Checkpointer)]
         savers.sort(key=lambda entry: entry.extension.saves_trainer)
+        self._can_rescue = any(entry.extension.saves_trainer for entry in savers)
         with Interrupts(hold=bool(savers)) as interrupts, contextlib.ExitStack() as cleanup:
             cleanup.callback(self._stop_clock)
             cleanup.callback(self.updater.finalize)
@@ -165,7 +195,8 @@ class Trainer:
         for entry in savers:
             entry.extension.restore(self)
         self._start_at = time.perf_counter()
-        self._start_settings = resuming.settings(self.updater)
+        self._start_settings = settings.read(self.updater)
+        self._resumed = not self.is_before_training
         for entry in entries:
             entry.method("initialize")(self)
 
@@ -173,42 +204,88 @@ class Trainer:
         self, entries: Sequence[_Entry], savers: Sequence[_Entry], interrupts: Interrupts
     ) -> None:
         self._begin(entries)
-        while not self.stop_trigger(self):
-            self.observation = {}
-            with self.reporter.scope(self.observation):
-                self.updater.update()
-                self._call(entries)
-            if interrupts.pending is not None:
-                for entry in savers:
-                    if not isinstance(entry.trigger, BestValueTrigger):  # this is no record
-                        entry.extension.rescue(self)
+        if triggers.has_ended(self.stop_trigger, self):
+            return
+        while not triggers.ask(self.stop_trigger, self):
+            self.observation, self._answers = {}, {}
+            try:
+                with self.reporter.scope(self.observation):
+                    self._set_mark()
+                    self.updater.update()
+                    self._call(entries)
+            except Exception:
+                # Ctrl-C also ends the programs that a dataset runs, and with them its example.
+                if interrupts.pending is not None and self._rewind():
+                    self._rescue(savers)
+                self._waiting = ()
                 interrupts.deliver()
+                raise
+            if interrupts.pending is not None:
+                self._rescue(savers)
+                interrupts.deliver()
+
+    def _set_mark(self) -> None:
+        if self._can_rescue:
+            self._mark = resuming.Mark(self.updater, self._private_generators())
+
+    def _rewind(self) -> bool:
+        """Go back to before the update or the extension that has failed, if that can be done."""
+        if not self._can_rescue or (self.observation and not self._waiting):  # the model has run
+            return False
+        return self._mark is None or self._mark.rewind()
+
+    def _rescue(self, savers: Sequence[_Entry]) -> None:
+        for entry in savers:
+            if not isinstance(entry.trigger, triggers.BestValueTrigger):  # this is no record
+                entry.extension.rescue(self)
+
+    def _private_generators(self) -> generators.Getters:
+        """They are sought once, as the loop begins, so that a resumed run finds the same paths."""
+        if self._generators is not None:
+            return self._generators
+        roots = {name: (each.extension, each.trigger) for name, each in self._extensions.items()}
+        return generators.find({"updater": self.updater, "extensions": roots}, avoid=self)
 
     def _begin(self, entries: Sequence[_Entry]) -> None:
         """Make the calls that precede training, or those left in the iteration that was saved."""
-        state, self._loaded = self._loaded, None
+        state, self._loaded, self._answers = self._loaded, None, {}
+        self._generators = self._private_generators()
         if state is not None:
-            resuming.set_random_states(self.updater, state["random"])
-            resuming.carry_settings(
+            resuming.set_random_states(self.updater, self._generators, state["random"])
+            settings.carry(
                 self.updater, self._start_settings, state["start_settings"], state["settings"]
             )
             self.observation = state["observation"]
+            if state.get("begun") or not self.is_before_training:
+                entries = [entry for entry in entries if entry.name in state["waiting"]]
+            for entry in entries:
+                if (answer := state.get("answers", {}).get(entry.name)) is not None:
+                    self._answers[id(entry.trigger)] = answer, entry.trigger
         with self.reporter.scope(self.observation):
             if self.is_before_training:
-                for entry in entries:
+                for position, entry in enumerate(entries, 1):
                     if entry.call_before_training:
+                        self._waiting = entries[position:]
                         entry.extension(self)
+                self._waiting = ()
             elif state is not None:
-                self._call([entry for entry in entries if entry.name in state["waiting"]])
+                self._call(entries)
 
     def _call(self, entries: Sequence[_Entry]) -> None:
-        try:
-            for entry in entries:
-                if entry.trigger(self):
-                    self._running = entry
+        for position, entry in enumerate(entries):
+            try:
+                self._mark = None
+                if triggers.ask(entry.trigger, self):
+                    if entry.rare:
+                        self._set_mark()
+                    self._waiting, entry.has_run = entries[position + 1 :], True
                     entry.extension(self)
-        finally:
-            self._running = None
+                elif isinstance(entry.extension, Accumulator):
+                    entry.extension._observe(self)
+            except Exception:
+                self._waiting = entries[position:]
+                raise
+        self._waiting = ()
 
     def _handle(self, error: Exception, entries: Sequence[_Entry], show: bool) -> None:
         if show:
@@ -223,6 +300,7 @@ class Trainer:
 
     def _stop_clock(self) -> None:
         self._final_elapsed_time, self._done = self._seconds(), True
+        self._answers, self._waiting = None, ()
 
     def _seconds(self) -> float:
         started = self._done or self._start_at is not None
@@ -237,7 +315,12 @@ class Trainer:
                 f"the snapshot has format version {version}, and this Kusari reads up to "
                 f"{resuming.FORMAT_VERSION}; upgrade it"
             )
+        if not isinstance(serializer, Deserializer):
+            resuming.synchronize(self.updater)
         self.updater.serialize(serializer["updater"])
+        start = self._start_settings or settings.read(self.updater)
+        resuming.serialize_recurrent(serializer, self.updater, start)
+        self._ledger.serialize(serializer)
         stored.serialize_part(serializer, "stop_trigger", self.stop_trigger)
         for name, entry in self._extensions.items():
             stored.serialize_part(serializer, f"extensions/{name}", entry.extension)
@@ -248,16 +331,20 @@ class Trainer:
             with contextlib.suppress(KeyError):  # Chainer saves no such thing
                 self._loaded = stored.document(serializer, "_run_state", None)
         else:
-            stored.document(serializer, "_run_state", self._loaded or self._run_state())
+            stored.document(serializer, "_run_state", self._loaded or self._run_state(start))
 
-    def _run_state(self) -> dict[str, Any]:
-        names = [entry.name for entry in self._in_order()]
-        settings = resuming.settings(self.updater)
+    def _run_state(self, start: settings.Settings) -> dict[str, Any]:
         return {
-            "random": resuming.random_states(self.updater),
-            "start_settings": self._start_settings or settings,
-            "settings": settings,
+            "random": resuming.random_states(self.updater, self._private_generators()),
+            "start_settings": start,
+            "settings": settings.read(self.updater),
+            "begun": self._start_at is not None,
             # The stop trigger has yet to see these, and so have the waiting extensions.
             "observation": {} if self._done else resuming.scalars(self.observation),
-            "waiting": names[names.index(self._running.name) + 1 :] if self._running else [],
+            "waiting": [entry.name for entry in self._waiting],
+            "answers": {
+                entry.name: self._answers[id(entry.trigger)][0]
+                for entry in self._waiting
+                if id(entry.trigger) in self._answers
+            },
         }

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import numbers
 import operator
+import re
+import types
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -28,6 +31,17 @@ __all__ = [
 
 Trigger = Callable[[Any], bool]
 
+#: Lifts 0.3 / 0.1, which is 2.9999999999999996, to the whole number that it stands for.
+_NUDGE = 1 + 1e-13
+#: What the names of values say of their direction. In 'dice_loss', the first list decides.
+_FALLING = re.compile(
+    r"loss|cost|err|perp|entropy|penalty|dist|diverg|\b(r?mse|mae|mape|nll|ppl|[wc]er|kld?|fid)\b"
+)
+_RISING = re.compile(
+    r"accuracy|precision|recall|reward|bleu|rouge|dice|psnr|ssim|ndcg|auc|f ?(score|measure)"
+    r"|\b(acc|f1|m?ap|m?iou|r2|elbo)\d*\b"
+)
+
 
 def _never_fire_trigger(trainer: Any) -> bool:
     return False
@@ -42,6 +56,37 @@ def get_trigger(trigger: Any) -> Trigger:
     if not isinstance(trigger, (tuple, list)) or len(trigger) != 2:
         raise TypeError(f"expected a trigger, or a pair such as (1, 'epoch'), got {trigger!r}")
     return IntervalTrigger(*trigger)
+
+
+def ask(trigger: Trigger, trainer: Any) -> bool:
+    """``trigger(trainer)``. All who share a trigger get one answer in each iteration of a run."""
+    if id(trigger) in trainer._answers:
+        return trainer._answers[id(trigger)][0]
+    fires = bool(trigger(trainer))
+    if fires or not isinstance(trigger, types.FunctionType):  # a function may yet see more
+        trainer._answers[id(trigger)] = fires, trigger
+    return fires
+
+
+def _shareable(call: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """The same for extensions that call a trigger by themselves."""
+
+    @functools.wraps(call)
+    def remembering(self: Any, trainer: Any) -> bool:
+        answers, key = getattr(trainer, "_answers", None), (id(self), call)
+        if type(answers) is not dict:
+            return call(self, trainer)
+        if key not in answers:
+            answers[key] = call(self, trainer), self
+        return answers[key][0]
+
+    return remembering
+
+
+def has_ended(stop_trigger: Any, trainer: Any) -> bool:
+    """Whether a run is at or past its end already. A trigger would wait for its next time."""
+    known = isinstance(stop_trigger, (_ProgressTrigger, EarlyStoppingTrigger))
+    return known and not trainer.is_before_training and stop_trigger._has_passed(trainer.updater)
 
 
 def _warn_of_missing_state(trigger: object) -> None:
@@ -71,7 +116,14 @@ class _ProgressTrigger:
             before = now - 1 if self.unit == "iteration" else updater.previous_epoch_detail or 0
         self._previous_iteration = updater.iteration
         self._previous_epoch_detail = getattr(updater, "epoch_detail", None) or 0.0
-        return before, now
+        return before * _NUDGE, now * _NUDGE
+
+    def _last_point(self) -> float:
+        raise NotImplementedError
+
+    def _has_passed(self, updater: Any) -> bool:
+        now = updater.iteration if self.unit == "iteration" else updater.epoch_detail
+        return bool(now * _NUDGE >= self._last_point())
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load where the run stood at the last call."""
@@ -94,6 +146,10 @@ class IntervalTrigger(_ProgressTrigger):
             raise ValueError(f"IntervalTrigger: expected a positive period, got {period!r}")
         self.period: float = period
 
+    def _last_point(self) -> float:
+        return self.period
+
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
         before, now = self._advance(trainer.updater)
         return bool(before // self.period != now // self.period)
@@ -118,6 +174,10 @@ class ManualScheduleTrigger(_ProgressTrigger):
         self.points = sorted(points) if isinstance(points, Iterable) else [points]
         self.finished = False
 
+    def _last_point(self) -> float:
+        return max(self.points, default=float("inf"))
+
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
         before, now = (bisect.bisect(self.points, at) for at in self._advance(trainer.updater))
         self.finished = now == len(self.points)
@@ -140,6 +200,7 @@ class OnceTrigger:
         """Whether it has fired for the last time in this run."""
         return not (self._flag_first or self._flag_resumed)
 
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
         fire = not self.finished
         self._flag_first = self._flag_resumed = False
@@ -164,6 +225,7 @@ class TimeTrigger:
         self._period = period
         self._next_time = float(period)
 
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
         late = trainer.elapsed_time - self._next_time
         if late > 0:
@@ -192,6 +254,7 @@ class BestValueTrigger:
         self._best_value: float | None = None
         self._summary = DictSummary()
 
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
         return self._judge(trainer) or False
 
@@ -238,14 +301,26 @@ class MinValueTrigger(BestValueTrigger):
         super().__init__(key, operator.gt, trigger)
 
 
+def _direction(key: str) -> str:
+    for part in reversed(key.lower().split("/")):
+        for mode, words in ("min", _FALLING), ("max", _RISING):
+            if words.search(re.sub(r"[\W_]", " ", part)):
+                return mode
+    raise ValueError(
+        f"EarlyStoppingTrigger: cannot tell whether {key!r} should rise or fall; "
+        "pass mode='max' or mode='min'"
+    )
+
+
 class EarlyStoppingTrigger:
     """A stop trigger that fires once a reported value has ceased to improve.
 
     Args:
         check_trigger: The intervals over which the value is averaged.
-        monitor: The value's name.
+        monitor: The value's name. An interval without it does not count, but it must have come by
+            the time that each extension has run.
         patience: How many intervals in a row may fail to set a record; 3 by default.
-        mode: 'max', 'min', or 'auto', which is 'max' if ``monitor`` contains 'accuracy'.
+        mode: 'max', 'min', or 'auto', which knows the usual losses and scores by name.
         verbose: Whether to print why the run stops.
         max_trigger: When to stop in any case.
     """
@@ -265,7 +340,7 @@ class EarlyStoppingTrigger:
             raise TypeError("EarlyStoppingTrigger: got both patience and its alias, patients")
         if mode not in ("auto", "max", "min"):
             raise ValueError(f"EarlyStoppingTrigger: expected 'auto', 'max' or 'min', got {mode!r}")
-        rising = mode == "max" or (mode == "auto" and "accuracy" in monitor)
+        rising = (_direction(monitor) if mode == "auto" else mode) == "max"
         self.patience: int = next(each for each in (patience, alias, 3) if each is not None)
         self.monitor, self.verbose, self.count = monitor, verbose, 0
         self._record = (MaxValueTrigger if rising else MinValueTrigger)(monitor, check_trigger)
@@ -277,9 +352,18 @@ class EarlyStoppingTrigger:
         """The record so far."""
         return self._record._best_value
 
+    def _has_passed(self, updater: Any) -> bool:
+        limited = isinstance(self._max_trigger, _ProgressTrigger)
+        return self.count >= max(self.patience, 1) or (
+            limited and self._max_trigger._has_passed(updater)
+        )
+
+    @_shareable
     def __call__(self, trainer: Any) -> bool:
-        if self._max_trigger(trainer):
-            return True
+        at_limit = bool(self._max_trigger(trainer))
+        return self._gives_up(trainer) or at_limit
+
+    def _gives_up(self, trainer: Any) -> bool:
         if self._joins_late:  # what went before is no interval that it could judge
             self._joins_late = False
             self._record._interval_trigger(trainer)
@@ -287,7 +371,8 @@ class EarlyStoppingTrigger:
         try:
             better = self._record._judge(trainer)
         except _NotReported as error:
-            warnings.warn(f"EarlyStoppingTrigger: {error.args[0]}", stacklevel=2)
+            if self.best is None and not self.count and not trainer._awaits_extension():
+                raise ValueError(f"EarlyStoppingTrigger: {error.args[0]}") from None
             return False
         if better is None:
             return False

@@ -9,38 +9,55 @@ from typing import Any, BinaryIO
 
 from kusari.serializer import AbstractSerializer
 from kusari.serializers.atomic import atomic_write
+from kusari.storage import Location
 from kusari.summary import DictSummary
-from kusari.training import stored
-from kusari.training.extension import Extension
-from kusari.training.triggers import get_trigger
+from kusari.training import ledger, resuming, stored
+from kusari.training.extension import Accumulator
+
+
+def claim(trainer: Any, filename: Any, own: bool | None = None) -> Path:
+    """The path of a file below ``trainer.out``. If another run has left one there, it is kept.
+
+    Args:
+        own: Whether a file that is there belongs to this run; by default, if the run was resumed.
+    """
+    path = Path(trainer.out, filename)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(begun := getattr(trainer, "_outputs", None), set) and str(path) not in begun:
+        begun.add(str(path))
+        if path.is_file() and not (trainer._resumed if own is None else own):
+            ledger.copy_aside(Location(path=str(path)))
+    return path
 
 
 def output(trainer: Any, filename: Any) -> contextlib.AbstractContextManager[BinaryIO]:
     """A stream that replaces a file below ``trainer.out`` once it is whole."""
-    path = Path(trainer.out, filename)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return atomic_write(path)
+    return atomic_write(claim(trainer, filename))
 
 
-class Averaging(Extension):
-    """Sees every iteration, and acts on the means of each interval that ``trigger`` ends."""
+class Averaging(Accumulator):
+    """Acts on the means of each interval that ``trigger`` ends."""
 
     def __init__(self, keys: str | Iterable[str] | None, trigger: Any) -> None:
         self._keys = keys if keys is None else [keys] if isinstance(keys, str) else list(keys)
-        self._trigger = get_trigger(trigger)
+        self._set_interval(trigger)
         self._init_summary()
 
     def _init_summary(self) -> None:
         self._summary = DictSummary()
 
-    def _average(self, trainer: Any) -> dict[str, Any] | None:
-        """Count this iteration. At the end of an interval, return its means and the position."""
+    def _observe(self, trainer: Any) -> None:
         seen = trainer.observation
         self._summary.add(
             seen if self._keys is None else {k: seen[k] for k in self._keys if k in seen}
         )
-        if not (trainer.is_before_training or self._trigger(trainer)):
+
+    def _average(self, trainer: Any) -> dict[str, Any] | None:
+        """Count this iteration. At the end of an interval, return its means and the position."""
+        self._observe(trainer)
+        if not (trainer.is_before_training or self._interval_ends(trainer)):
             return None
+        resuming.synchronize(trainer.updater)
         means = {key: float(mean) for key, mean in self._summary.compute_mean().items()}
         self._init_summary()
         return means | {

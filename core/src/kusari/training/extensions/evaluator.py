@@ -13,6 +13,7 @@ from kusari.configuration import no_backprop_mode, using_config
 from kusari.dataset.convert import call_converter, concat_examples
 from kusari.devices import default
 from kusari.devices.registry import get_device
+from kusari.iterators.base import IndexIterator
 from kusari.summary import DictSummary
 from kusari.training.extension import PRIORITY_WRITER, Extension
 from kusari.training.extensions.progress import Meter
@@ -94,6 +95,8 @@ class Evaluator(Extension):
         function = self._targets["main"] if self.eval_func is None else self.eval_func
         if self.eval_hook is not None:
             self.eval_hook(self)
+        if isinstance(iterator, IndexIterator) and iterator.repeat:
+            raise ValueError("Evaluator: a pass would never end; give the iterator repeat=False")
         if hasattr(iterator, "reset"):
             iterator.reset()
         else:

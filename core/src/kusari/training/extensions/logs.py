@@ -4,17 +4,72 @@ from __future__ import annotations
 
 import json
 import numbers
+import os
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from kusari.serializer import AbstractSerializer
-from kusari.training import stored
-from kusari.training.extension import Extension
+from kusari.serializers.atomic import atomic_write
+from kusari.storage import Location
+from kusari.training import ledger, stored
+from kusari.training.extension import EVERY_EPOCH, Accumulator
 from kusari.training.extensions import progress
-from kusari.training.extensions.averaging import Averaging, output
+from kusari.training.extensions.averaging import Averaging, claim
 from kusari.utils.argument import parse_kwargs
 
 _LEAST_WIDTH = 11
+_ENDING = b"\n]"
+
+
+def _as_json(entries: list[dict[str, Any]]) -> bytes:
+    return json.dumps(entries, indent=4, default=stored.encode).encode()
+
+
+class _LogFile:
+    """A JSON list on disk, to which an entry is added without writing the others again."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._count = path, 0
+        self._left: tuple[int, ...] | None = None
+
+    def _identity(self) -> tuple[int, ...]:
+        if not self.path.is_file():
+            return ()
+        status = self.path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _is_as_left(self) -> bool:
+        return bool(self._left) and self._left == self._identity()
+
+    def write(self, log: list[dict[str, Any]]) -> None:
+        if len(log) == self._count + 1 and self._is_as_left():
+            self._append(b"," + _as_json(log[-1:])[1:])
+        else:
+            self._replace(_as_json(log))
+        self._count, self._left = len(log), self._identity()
+
+    def _replace(self, text: bytes) -> None:
+        with atomic_write(self.path) as stream:
+            stream.write(text)
+
+    def _append(self, text: bytes) -> None:
+        with self.path.open("r+b", buffering=0) as stream:
+            end = stream.seek(-len(_ENDING), os.SEEK_END)
+            try:
+                while text:
+                    text = text[stream.write(text) :]
+                os.fsync(stream.fileno())
+            except BaseException:
+                stream.seek(end)
+                stream.write(_ENDING)
+                stream.truncate()
+                raise
+
+    def settle(self, log: list[dict[str, Any]]) -> None:
+        """Take in what the program has changed in earlier entries."""
+        if self._is_as_left() and (text := _as_json(log)) != self.path.read_bytes():
+            self._replace(text)
 
 
 class LogReport(Averaging):
@@ -22,16 +77,18 @@ class LogReport(Averaging):
 
     Args:
         keys: Those to keep; by default all. 'epoch', 'iteration' and 'elapsed_time' are added.
-        trigger: The intervals. The extension itself should run at every iteration.
+        trigger: The intervals.
         postprocess: May change each new entry.
         filename: 'log' by default. It may name fields of the entry, as in ``'log_{epoch}'``.
             The alias ``log_name`` also takes ``None``, for no file.
     """
 
+    _file: _LogFile | None = None
+
     def __init__(
         self,
         keys: Iterable[str] | None = None,
-        trigger: Any = (1, "epoch"),
+        trigger: Any = EVERY_EPOCH,
         postprocess: Callable[[dict[str, Any]], Any] | None = None,
         filename: str | None = None,
         **kwargs: Any,
@@ -46,6 +103,10 @@ class LogReport(Averaging):
         """The entries so far."""
         return self._log
 
+    def initialize(self, trainer: Any) -> None:
+        if self._log_name is not None:
+            ledger.require_writable(Location(path=os.fspath(trainer.out)))
+
     def __call__(self, trainer: Any) -> None:
         entry = self._average(trainer)
         if entry is None:
@@ -54,8 +115,16 @@ class LogReport(Averaging):
             self._postprocess(entry)
         self._log.append(entry)
         if self._log_name is not None:
-            with output(trainer, str(self._log_name).format(**entry)) as stream:
-                stream.write(json.dumps(self._log, indent=4, default=stored.encode).encode())
+            name = str(self._log_name).format(**entry)
+            if self._file is None or self._file.path != Path(trainer.out, name):
+                path, first = Path(trainer.out, name), _as_json(self._log[:1]).removesuffix(_ENDING)
+                own = path.is_file() and path.read_bytes().startswith(first)
+                self._file = _LogFile(claim(trainer, name, own))
+            self._file.write(self._log)
+
+    def finalize(self) -> None:
+        if self._file is not None:
+            self._file.settle(self._log)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         stored.keep_for_undo(serializer, self)
@@ -63,7 +132,7 @@ class LogReport(Averaging):
         self._log = stored.document(serializer, "_log", self._log)
 
 
-class PrintReport(Extension):
+class PrintReport(Accumulator):
     """Prints each entry of a :class:`LogReport` as a row of a table.
 
     Args:
@@ -80,6 +149,14 @@ class PrintReport(Extension):
             raise TypeError(f"PrintReport: expected a LogReport or the name of one, got {got}")
         self._entries, self._log_report, self._out = list(entries), log_report, out
         self._log_len = 0
+
+    def _expect_rare_calls(self) -> None:
+        if isinstance(self._log_report, LogReport):
+            self._log_report._expect_rare_calls()
+
+    def _observe(self, trainer: Any) -> None:
+        if isinstance(self._log_report, LogReport):
+            self._log_report._observe(trainer)
 
     def __call__(self, trainer: Any) -> None:
         report = self._log_report

@@ -16,7 +16,14 @@ from kusari.optimizers import Adam
 from kusari.serializer import AbstractSerializer
 from kusari.summary import DictSummary
 from kusari.training import stored
-from kusari.training.extension import PRIORITY_EDITOR, PRIORITY_WRITER, Extension, make_extension
+from kusari.training.extension import (
+    EVERY_EPOCH,
+    PRIORITY_EDITOR,
+    PRIORITY_WRITER,
+    Accumulator,
+    Extension,
+    make_extension,
+)
 from kusari.training.triggers import get_trigger
 
 #: The median, and one to three standard deviations of a normal distribution to either side.
@@ -61,24 +68,28 @@ class FailOnNonNumber(Extension):
                 raise RuntimeError(f"{path} holds NaN or an infinity after iteration {iteration}")
 
 
-class MicroAverage(Extension):
+class MicroAverage(Accumulator):
     """Reports the sum of one value over the sum of another, for each interval of ``trigger``."""
 
     priority = PRIORITY_EDITOR
 
     def __init__(
-        self, numerator_key: str, denominator_key: str, result_key: str, trigger: Any = (1, "epoch")
+        self, numerator_key: str, denominator_key: str, result_key: str, trigger: Any = EVERY_EPOCH
     ) -> None:
         self._numerator_key, self._denominator_key = numerator_key, denominator_key
-        self._result_key, self._trigger = result_key, get_trigger(trigger)
+        self._result_key = result_key
+        self._set_interval(trigger)
         self._numerator = self._denominator = 0.0
 
-    def __call__(self, trainer: Any) -> None:
+    def _observe(self, trainer: Any) -> None:
         seen = trainer.observation
         if self._numerator_key in seen and self._denominator_key in seen:
             self._numerator += float(_on_host(seen[self._numerator_key]))
             self._denominator += float(_on_host(seen[self._denominator_key]))
-        if self._trigger(trainer):
+
+    def __call__(self, trainer: Any) -> None:
+        self._observe(trainer)
+        if self._interval_ends(trainer):
             if self._denominator:
                 reporter.report({self._result_key: self._numerator / self._denominator})
             self._numerator = self._denominator = 0.0

@@ -18,8 +18,8 @@ from kusari.link import Link
 from kusari.serializer import AbstractSerializer
 from kusari.serializers.atomic import atomic_write
 from kusari.training import stored
-from kusari.training.extension import Extension
-from kusari.training.extensions.averaging import Averaging
+from kusari.training.extension import EVERY_EPOCH, Extension
+from kusari.training.extensions.averaging import Averaging, claim
 from kusari.training.extensions.observers import SIGMAS
 from kusari.training.triggers import get_trigger
 from kusari.utils.argument import parse_kwargs
@@ -53,7 +53,7 @@ class PlotReport(Averaging):
     Args:
         y_keys: The keys of the curves.
         x_key: 'iteration', 'epoch', 'elapsed_time' or a reported key.
-        trigger: The intervals. The extension itself should run at every iteration.
+        trigger: The intervals.
         postprocess: May change the picture; it gets the figure, the axes and the points by key.
         filename: 'plot.png' by default, and the suffix picks the format. It may name fields, as in
             ``'plot_{epoch}.png'``. ``file_name`` is an alias.
@@ -66,7 +66,7 @@ class PlotReport(Averaging):
         self,
         y_keys: str | Iterable[str] | None,
         x_key: str = "iteration",
-        trigger: Any = (1, "epoch"),
+        trigger: Any = EVERY_EPOCH,
         postprocess: Callable[..., Any] | None = None,
         filename: str | None = None,
         marker: str | None = "x",
@@ -91,7 +91,7 @@ class PlotReport(Averaging):
         curves = {key: points for key, points in self._data.items() if points}
         if not (curves and self._can_draw):
             return
-        with _figure(Path(trainer.out, str(self._file_name).format(**means))) as figure:
+        with _figure(claim(trainer, str(self._file_name).format(**means))) as figure:
             axes = figure.add_subplot(xlabel=self._x_key)
             axes.grid(self._grid)
             for key, points in curves.items():
@@ -115,7 +115,7 @@ class VariableStatisticsPlot(Extension):
         max_sample_size: The most iterations to keep. Beyond it, they are thinned out evenly.
         report_data, report_grad: Which arrays to look at; each gets a column.
         plot_mean, plot_std, percentile_sigmas: What to draw.
-        trigger: When to draw. The extension itself should run at every iteration.
+        trigger: When to draw. A sample is taken whenever the extension runs.
         filename: 'statistics.png' by default; ``file_name`` is an alias.
         figsize, marker, grid: As in matplotlib.
     """
@@ -161,7 +161,7 @@ class VariableStatisticsPlot(Extension):
             if len(self._samples) > self._limit:
                 self._samples, self._stride = self._samples[::2], 2 * self._stride
         if self._trigger(trainer):
-            self.save_plot_using_module(Path(trainer.out, self._filename), None)
+            self.save_plot_using_module(claim(trainer, self._filename), None)
 
     def _measure(self, attr: str) -> list[float]:
         groups = (each.params() if isinstance(each, Link) else [each] for each in self._targets)

@@ -42,22 +42,33 @@ class Shift(Extension):
 
     def initialize(self, trainer: Any) -> None:
         optimizer = self._get_optimizer(trainer)
+        if not hasattr(type(optimizer), self._attr) and not hasattr(optimizer, self._attr):
+            kind = type(getattr(optimizer, "actual_optimizer", optimizer)).__name__
+            raise AttributeError(f"{type(self).__name__}: {kind} has no attribute {self._attr!r}")
         if self._init is None:
-            moved = self._saved_init is not None and self._follows_another(trainer)
-            self._init = self._saved_init if moved else getattr(optimizer, self._attr)
-        value = self.value_at(self._t) if self._last_value is None else self._last_value
+            leader = None if self._saved_init is None else self._leader(trainer)
+            self._init = getattr(optimizer, self._attr) if leader is None else leader.value_at(0)
+        changed = self._saved_init is not None and self._saved_init != float(self._init)
+        value = self._last_value
+        if value is None or changed:
+            value = self.value_at(self._t)
         self._update_value(optimizer, value)
+        if changed and trainer._loaded:  # nor is the saved hyperparameter to come back
+            for name, each in trainer.updater.get_all_optimizers().items():
+                if each is optimizer:
+                    trainer._loaded["settings"].get(name, {}).pop(self._attr, None)
 
-    def _follows_another(self, trainer: Any) -> bool:
-        """Whether an earlier schedule has set the attribute, which then is no starting value."""
+    def _leader(self, trainer: Any) -> Shift | None:
+        """The schedule that has just set the attribute, which then is no starting value."""
+        leader = None
         for entry in trainer._in_order():
             other = entry.extension
             if other is self:
                 break
             same = isinstance(other, Shift) and other._attr == self._attr
             if same and other._get_optimizer(trainer) is self._get_optimizer(trainer):
-                return True
-        return False
+                leader = other
+        return leader
 
     def __call__(self, trainer: Any) -> None:
         self._t += 1

@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from kusari.training.extension import DefaultInterval
 from kusari.training.extensions.averaging import Averaging
+
+_INTERVAL = DefaultInterval((100, "iteration"))
 
 
 class TensorBoardReport(Averaging):
@@ -17,14 +20,14 @@ class TensorBoardReport(Averaging):
 
     Args:
         keys: Those to write; by default all.
-        trigger: The intervals. The extension itself should run at every iteration.
+        trigger: The intervals.
         folder: Where the event files go, below the trainer's ``out``.
     """
 
     def __init__(
         self,
         keys: Iterable[str] | None = None,
-        trigger: Any = (100, "iteration"),
+        trigger: Any = _INTERVAL,
         folder: str = "tensorboard",
     ) -> None:
         super().__init__(keys, trigger)
