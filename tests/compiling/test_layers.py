@@ -18,7 +18,8 @@ def on_h(layer):
 
 
 def on_labels(layer):
-    return layer, layer
+    """The mean loss. Steps down the sine of a sum overshoot, and amplify rounding 5,000 times."""
+    return layer, lambda h, t: layer(h, t) / len(t)
 
 
 def on_sequences(layer, states):
