@@ -11,9 +11,15 @@ namespace kusari {
 // OpenMP keeps its count for each thread; this one, unless 0, holds for all of them.
 static std::atomic<int> chosen_count = 0;
 
+// oneDNN shares out its work for as many threads as it asks for, and waits for all of them. So this
+// asks for no more than OpenMP can grant, and leaves it no choice of granting fewer.
 int thread_count() {
-    if (const int count = chosen_count) omp_set_num_threads(count);
-    return omp_get_max_threads();
+    const int chosen = chosen_count, asked = omp_get_max_threads();
+    const int limit = omp_get_max_active_levels() ? omp_get_thread_limit() : 1;
+    const int count = std::min(chosen ? chosen : asked, limit);
+    if (count != asked) omp_set_num_threads(count);
+    if (omp_get_dynamic()) omp_set_dynamic(0);
+    return count;
 }
 
 void set_thread_count(int count) { chosen_count = count; }
