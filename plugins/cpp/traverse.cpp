@@ -1,5 +1,7 @@
 #include "traverse.hpp"
 
+#include <cmath>
+
 #include "tiling.hpp"
 
 namespace kusari {
@@ -33,6 +35,13 @@ Tensor copy_of(const Tensor& x, const Dims& order) {
     Tensor y = empty(x.shape, order);
     traverse(loops().copy, 1, 0, x, {}, y, order);
     return y;
+}
+
+bool is_finite(const Tensor& x) {
+    const auto faults = parallel_totals(x.size, 1, 1, [&](Index i, Index end, double* to) {
+        *to = !std::isfinite(loops().peak(end - i, x.data + i));
+    });
+    return !faults[0];
 }
 
 }  // namespace kusari

@@ -25,6 +25,9 @@ inline void map_contiguous(MapLoop loop, Index cost, float parameter, Index size
 
 Tensor copy_of(const Tensor& x, const Dims& order);
 
+// Whether x, which is dense in some order, has no infinity or NaN.
+bool is_finite(const Tensor& x);
+
 // `x` itself if it is dense in that order or absent, else a copy that is dense.
 inline Tensor dense(Tensor x, const Dims& order) {
     return !x || x.is_dense(order) ? std::move(x) : copy_of(x, order);

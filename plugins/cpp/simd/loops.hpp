@@ -55,6 +55,9 @@ using TileLoop = void (*)(Index channels, const float* const* from, float* const
 
 struct WinogradLoops {
     TileLoop input, filter, filter_grad, output, output_grad;  // only `output` adds a bias
+    // Whether all `count` pixels are finite, and none is far larger than one of the central four.
+    bool (*is_even)(Index channels, const float* const* pixels, int count,
+                    const float* const* central);
 };
 
 struct Loops {
@@ -75,6 +78,8 @@ struct Loops {
     void (*apply_mask)(Index n, const float* x, const std::uint8_t* keep, float scale, float* y);
 
     double (*sum)(Index n, const float* x);
+    double (*sum_of_magnitudes)(Index n, const float* x);
+    float (*peak)(Index n, const float* x);  // the largest magnitude, or NaN if there is one
     // These three add to their totals: of x; of x and x * x; of g and g * (x - mean).
     void (*column_sums)(Index rows, Index n, const float* x, double* totals);
     void (*column_moments)(Index rows, Index n, const float* x, double* totals);
@@ -101,7 +106,7 @@ struct Loops {
     // `normalizer` is the row's maximum, then the logarithm of the sum of exp(x - maximum).
     void (*log_normalizer)(Index n, const float* x, float* normalizer);
     void (*scaled_softmax)(Index n, const float* x, const float* normalizer, float scale, float* y);
-    // Only the first `visible` scores count; `bias` may be null.
+    // Only the first `visible` scores count, and none with a bias of -inf; `bias` may be null.
     void (*attention_weights)(Index n, Index visible, const float* scores, const float* bias,
                               float scale, float* y);
 

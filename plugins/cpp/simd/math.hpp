@@ -9,6 +9,11 @@ namespace {
 constexpr std::int32_t kSignBit = INT32_MIN;
 
 INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & ~kSignBit); }
+// The larger of `peak` and the magnitude of x. Compared as integers, NaN is the largest of all.
+INLINE Vec raised(Vec peak, Vec x) {
+    const Bits a = (Bits)peak, b = (Bits)magnitude(x);
+    return (Vec)(a > b ? a : b);
+}
 INLINE Vec power_of_two(Bits n) { return (Vec)((n + 127) << 23); }
 
 // exp(x) = 2 ** exponent * (1 + excess)

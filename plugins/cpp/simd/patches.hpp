@@ -20,7 +20,7 @@ INLINE void each_tap(const Patch& p, Body body) {
 
 void patch_max(const Patch& patch, const float* x, float* y, float* winners) {
     sweep(patch.channels, [&](Index c, auto lanes) {
-        Vec best = splat(-kInfinity), winner{};
+        Vec best = splat(-kInfinity), winner = splat(patch.first_tap);
         each_tap(patch, [&](Index offset, Vec tap) {
             const Vec value = lanes.load(x + offset + c);
             const Bits wins = ~(value <= best) & (best == best);  // the first NaN beats all

@@ -63,7 +63,8 @@ void log_softmax_grad(Index n, const float* y, const float* g, float* gx, float 
 void attention_weights(Index n, Index visible, const float* scores, const float* bias, float scale,
                        float* y) {
     sweep(visible, [&](Index i, auto lanes) {
-        lanes.store(y + i, lanes.load(scores + i) * scale + (bias ? lanes.load(bias + i) : Vec{}));
+        const Vec shift = bias ? lanes.load(bias + i) : Vec{};
+        lanes.store(y + i, shift == -kInfinity ? shift : lanes.load(scores + i) * scale + shift);
     });
     Index hidden = 0;
     while (bias && hidden < visible && y[hidden] == -kInfinity) ++hidden;

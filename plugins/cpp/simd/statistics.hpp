@@ -1,7 +1,7 @@
 // Sums, and the passes of batch and layer normalization.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/math.hpp"
 
 namespace kusari {
 namespace {
@@ -25,6 +25,16 @@ INLINE void add_wide(double* totals, Vec v, Lanes lanes) {
 
 double sum(Index n, const float* x) {
     return total(n, [&](Index i, auto lanes) { return lanes.load(x + i); });
+}
+
+double sum_of_magnitudes(Index n, const float* x) {
+    return total(n, [&](Index i, auto lanes) { return magnitude(lanes.load(x + i)); });
+}
+
+float peak(Index n, const float* x) {
+    Vec peaks{};
+    sweep(n, [&](Index i, auto lanes) { peaks = raised(peaks, lanes.load(x + i)); });
+    return lane_max(peaks) + lane_sum(peaks == peaks ? Vec{} : peaks);
 }
 
 void column_sums(Index rows, Index n, const float* x, double* totals) {
@@ -145,6 +155,8 @@ void layer_norm_grad(Index rows, Index n, const float* x, const float* moments, 
 
 void fill_statistics(Loops& table) {
     table.sum = sum;
+    table.sum_of_magnitudes = sum_of_magnitudes;
+    table.peak = peak;
     table.column_sums = column_sums;
     table.column_moments = column_moments;
     table.column_dots = column_dots;

@@ -107,6 +107,16 @@ INLINE float lane_max(Vec v) {
     return max(max(q[0], q[2]), max(q[1], q[3]));
 }
 
+INLINE bool any_at_least(Vec v, float bound) {
+#if defined(__AVX512F__)
+    return _mm512_cmp_ps_mask(v, splat(bound), _CMP_GE_OQ);
+#elif defined(__AVX2__)
+    return _mm256_movemask_ps((Vec)(v >= bound));
+#else
+    return lane_max(v) >= bound;
+#endif
+}
+
 // Access to all lanes of a vector in memory.
 struct Whole {
     static constexpr Index count = kLanes;

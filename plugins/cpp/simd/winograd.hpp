@@ -4,7 +4,7 @@
 // are several times smaller than with the usual 1 and 2.
 #pragma once
 
-#include "simd/vector.hpp"
+#include "simd/math.hpp"
 
 namespace kusari {
 namespace {
@@ -78,12 +78,32 @@ void both_ways(Index channels, const float* const* from, float* const* to, const
     });
 }
 
+bool is_even(Index channels, const float* const* pixels, int count, const float* const* central) {
+    constexpr float kMostRatio = 128, kLargest = 0x1p50f;
+    Vec all[4] = {}, each[4] = {};
+    sweep(channels, [&](Index c, auto lanes) __attribute__((always_inline)) {
+#pragma GCC unroll 4
+        for (int j = 0; j < 4; ++j) each[j] = raised(each[j], lanes.load(central[j] + c));
+        for (int i = 0; i < count; i += 4) {
+#pragma GCC unroll 4
+            for (int j = 0; j < 4; ++j) all[j] = raised(all[j], lanes.load(pixels[i + j] + c));
+        }
+    });
+    const Vec peaks = raised(raised(all[0], all[1]), raised(all[2], all[3]));
+    const float enough = lane_max(peaks < kLargest ? peaks : splat(kInfinity)) / kMostRatio;
+    bool even = enough < kInfinity;
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) even &= any_at_least(each[j], enough);
+    return even;
+}
+
 }  // namespace winograd
 
 void fill_winograd(Loops& table) {
     using namespace winograd;
-    table.winograd = {both_ways<6, 6, input>, both_ways<3, 6, filter>, both_ways<6, 3, filter_grad>,
-                      both_ways<6, 4, output>, both_ways<4, 6, output_grad>};
+    table.winograd = {both_ways<6, 6, input>,       both_ways<3, 6, filter>,
+                      both_ways<6, 3, filter_grad>, both_ways<6, 4, output>,
+                      both_ways<4, 6, output_grad>, is_even};
 }
 
 }  // namespace

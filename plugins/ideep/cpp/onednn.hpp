@@ -16,6 +16,9 @@ void guard_cache_in_forks();
 
 dnnl_engine_t engine();
 
+// Its pooling and normalizations add up in float32, term after term. Longer sums would drift.
+constexpr Index kMostTerms = 1 << 12;
+
 // A description of float32 memory.
 class Layout {
 public:

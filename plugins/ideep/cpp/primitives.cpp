@@ -22,6 +22,10 @@ Layout layout_of(Norm norm, const Tensor& x) {
     return image_layout({x.shape[0], x.shape[1], 1, x.size / x.shape[0] / x.shape[1]});
 }
 
+bool is_too_large(const Tensor& x) {
+    return x.size >= kLargest || x.size / x.shape[1] > kMostTerms || x.shape[1] > kMostTerms;
+}
+
 dnnl_status_t describe_forward(dnnl_primitive_desc_t* descriptor, Norm norm, const Tensor& x,
                                float eps, const_dnnl_primitive_attr_t attributes) {
     const Layout data = layout_of(norm, x);
@@ -63,7 +67,7 @@ bool activate(Activation activation, float alpha, const Tensor& x, const Tensor&
 
 bool normalize(Norm norm, const Tensor& x, const float* gamma, const float* beta, float eps,
                float* mean, float* variance, const Tensor& y) {
-    if (x.size >= kLargest) return false;
+    if (is_too_large(x)) return false;
     const auto forward =
         tuned_primitive(Key("normalization") << Index(norm) << x.shape << bits_of(eps),
                         [&](auto descriptor, auto attributes) {
@@ -81,7 +85,7 @@ bool normalize(Norm norm, const Tensor& x, const float* gamma, const float* beta
 
 bool normalize_grad(Norm norm, const Tensor& x, const float* gamma, const Tensor& gy,
                     const float* mean, std::vector<float> inv_std, const NormGradients& results) {
-    if (x.size >= kLargest) return false;
+    if (is_too_large(x)) return false;
     const auto backward = tuned_primitive(
         Key("normalization_grad") << Index(norm) << x.shape, [&](auto descriptor, auto attributes) {
             dnnl_primitive_desc_t hint;

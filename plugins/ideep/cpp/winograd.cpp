@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "product.hpp"
 #include "threads.hpp"
 #include "traverse.hpp"
 
@@ -57,6 +58,18 @@ public:
             }
         }
         return places;
+    }
+
+    // Of a tile's `pixels`. A central one beyond the image gives way to its neighbour inside.
+    template <int Side>
+    bool is_even(const std::array<float*, Side * Side>& pixels, const float* outside) const {
+        constexpr int half = Side / 2;
+        int i = half, j = half;
+        while (pixels[i * Side + j] == outside) j ? --j : (--i, j = half);
+        const auto* const last = &pixels[i * Side + j];
+        const int up = i == half ? -Side : 0, back = j == half ? -1 : 0;
+        const float* const central[] = {last[up + back], last[up], last[back], *last};
+        return loops().winograd.is_even(channels, pixels.data(), Side * Side, central);
     }
 
     // For the tiles of an output.
@@ -145,18 +158,59 @@ Index block_size(Index inputs, Index outputs, Index least) {
     return std::clamp<Index>(1600 / (inputs + outputs) / 6 * 6, least, 48);
 }
 
-Tensor correlate(const Tensor& x, const Tensor& U, const float* bias, const Dims& shape, Index top,
-                 Index left, const Epilogue* epilogue = nullptr) {
+// Call body(pixels, patches) for batches of the pixels of `out` in the tiles that are `uneven`.
+// Each has a row of `patches`: its 3x3 inputs.
+template <class Body>
+void each_plain_batch(const Tiles& in, const Tiles& out, const std::vector<char>& uneven,
+                      const Body& body) {
+    constexpr Index kBatch = 256;
+    if (std::find(uneven.begin(), uneven.end(), true) == uneven.end()) return;
+    const Index C = in.channels;
+    const Tensor patches = empty({kBatch + 16, 9 * C});
+    std::vector<float> zeros(C);
+    std::vector<float*> pixels;
+    for (Index tile = 0; tile < in.count; ++tile) {
+        if (uneven[tile]) {
+            const auto from = in.pixels<6>(tile, zeros.data());
+            const auto to = out.pixels<4>(tile, nullptr);
+            for (int i = 0; i < 16; ++i) {
+                if (!to[i]) continue;
+                for (int tap = 0; tap < 9; ++tap) {
+                    std::copy_n(from[(i / 4 + tap / 3) * 6 + i % 4 + tap % 3], C,
+                                patches.data + (pixels.size() * 9 + tap) * C);
+                }
+                pixels.push_back(to[i]);
+            }
+        }
+        if (pixels.size() >= kBatch || (tile + 1 == in.count && !pixels.empty())) {
+            body(pixels, Matrix{patches.data, 9 * C, 1});
+            pixels.clear();
+        }
+    }
+}
+
+// Dense as (rows, columns, inputs, outputs); backward, the filters are turned round.
+Tensor taps_of(Tensor W, bool backward) {
+    if (!backward) return copy_of(W, {2, 3, 1, 0});
+    for (int axis : {2, 3}) W.data += 2 * W.strides[axis], W.strides[axis] *= -1;
+    return copy_of(W, {2, 3, 0, 1});
+}
+
+Tensor correlate(const Tensor& x, const Tensor& W, bool backward, const Tensor& U,
+                 const float* bias, const Dims& shape, Index top, Index left,
+                 const Epilogue* epilogue = nullptr) {
     const Tiles in(x, shape, top, left), out(empty_image(shape), shape);
     const Index C = in.channels, K = out.channels;
     const bool share = C * K >= 128 * 128 || in.count < 12 * thread_count();
     Blocks blocks(in.count, C, K, share ? 48 : block_size(C, K, 18), share);
     const Planes filters{U.data, U.shape[1], K};
+    std::vector<char> uneven(in.count);
     const Loops& simd = loops();
     blocks.run([&](Index first, Index count, Planes V, Planes M, int, const auto& each) {
         each(count, kTransformCost * C, [&](Index i, Own) {
-            simd.winograd.input(C, in.pixels<6>(first + i, blocks.zeros.data()).data(),
-                                V.at(i * C).data(), nullptr);
+            const auto pixels = in.pixels<6>(first + i, blocks.zeros.data());
+            simd.winograd.input(C, pixels.data(), V.at(i * C).data(), nullptr);
+            if (!in.is_even<6>(pixels, blocks.zeros.data())) uneven[first + i] = true;
         });
         each(kPoints, count * C * K / 8, [&](Index p, Own own) {
             simd.product({count, K, C, V.matrix(p), filters.matrix(p), M[p], K}, own.workspace);
@@ -167,7 +221,30 @@ Tensor correlate(const Tensor& x, const Tensor& U, const float* bias, const Dims
             if (epilogue) out.finish(first + i, *epilogue);
         });
     });
+    Tensor taps;
+    each_plain_batch(in, out, uneven, [&](const std::vector<float*>& pixels, Matrix patches) {
+        if (!taps) taps = taps_of(W, backward);
+        const Index count = pixels.size();
+        const Tensor y = empty({count, K});
+        multiply({count, K, 9 * C, patches, {taps.data, K, 1}, y.data, K, bias});
+        for (Index i = 0; i < count; ++i) {
+            std::copy_n(y.data + i * K, K, pixels[i]);
+            if (epilogue) epilogue->apply(out.image.data, (pixels[i] - out.image.data) / K, 1);
+        }
+    });
     return out.image;
+}
+
+// Whether no weight is far above the mean. `taps` is dense.
+bool is_even(const Tensor& taps) {
+    constexpr double kMostRatio = 256, kLargest = 0x1p50;
+    const double total = parallel_totals(taps.size, 1, 1, [&](Index i, Index end, double* to) {
+        *to = loops().sum_of_magnitudes(end - i, taps.data + i);
+    })[0];
+    const double bound = std::min(kLargest, kMostRatio * total / taps.size);
+    return !parallel_totals(taps.size, 1, 1, [&](Index i, Index end, double* to) {
+        *to = !(loops().peak(end - i, taps.data + i) <= bound);
+    })[0];
 }
 
 // Apply a transform to each pair of channels.
@@ -198,22 +275,22 @@ Dims transformed_shape(const Tensor& W) { return {kPoints, spacing(W.shape[0] * 
 
 Tensor transformed(const Tensor& W, bool backward) {
     const Index pairs = W.shape[0] * W.shape[1];
-    // (rows, columns, inputs, outputs); backward, the filters are turned round.
-    const Tensor taps = copy_of(W, backward ? Dims{2, 3, 0, 1} : Dims{2, 3, 1, 0});
-    const Planes from =
-        backward ? Planes{taps.data + 8 * pairs, -pairs, 0} : Planes{taps.data, pairs, 0};
+    const Tensor taps = taps_of(W, backward);
+    if (!is_even(taps)) return {};
     const Tensor U = empty(transformed_shape(W));
-    transform_filters(loops().winograd.filter, pairs, from, 9, {U.data, U.shape[1], 0}, kPoints);
+    transform_filters(loops().winograd.filter, pairs, {taps.data, pairs, 0}, 9,
+                      {U.data, U.shape[1], 0}, kPoints);
     return U;
 }
 
-Tensor convolve(const Tensor& x, const Tensor& U, const float* bias, const Window& w, Index filters,
-                const Epilogue* epilogue) {
-    return correlate(x, U, bias, w.output(filters), w.before[0], w.before[1], epilogue);
+Tensor convolve(const Tensor& x, const Tensor& W, const Tensor& U, const float* bias,
+                const Window& w, const Epilogue* epilogue) {
+    return correlate(x, W, false, U, bias, w.output(W.shape[0]), w.before[0], w.before[1],
+                     epilogue);
 }
 
-Tensor grad_input(const Tensor& gy, const Tensor& U, const Window& w) {
-    return correlate(gy, U, nullptr, w.image, 2 - w.before[0], 2 - w.before[1]);
+Tensor grad_input(const Tensor& gy, const Tensor& W, const Tensor& U, const Window& w) {
+    return correlate(gy, W, true, U, nullptr, w.image, 2 - w.before[0], 2 - w.before[1]);
 }
 
 Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
@@ -224,14 +301,19 @@ Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
     const Tensor sums = empty({share ? 1 : blocks.team, size});
     parallel_for(sums.size, 1,
                  [&](Index i, Index end, int) { std::fill(sums.data + i, sums.data + end, 0.f); });
+    std::vector<char> uneven(in.count);
     const Loops& simd = loops();
     blocks.run([&](Index first, Index count, Planes V, Planes M, int thread, const auto& each) {
         each(count, kTransformCost * (C + K), [&](Index i, Own) {
             float* const zeros = blocks.zeros.data();
-            simd.winograd.input(C, in.pixels<6>(first + i, zeros).data(), V.at(i * C).data(),
-                                nullptr);
-            simd.winograd.output_grad(K, out.pixels<4>(first + i, zeros).data(), M.at(i * K).data(),
-                                      nullptr);
+            auto from = in.pixels<6>(first + i, zeros);
+            auto to = out.pixels<4>(first + i, zeros);
+            if (!in.is_even<6>(from, zeros) || !out.is_even<4>(to, zeros)) {
+                uneven[first + i] = true;
+                from.fill(zeros), to.fill(zeros);
+            }
+            simd.winograd.input(C, from.data(), V.at(i * C).data(), nullptr);
+            simd.winograd.output_grad(K, to.data(), M.at(i * K).data(), nullptr);
         });
         each(kPoints, count * C * K / 8, [&](Index p, Own own) {
             float* const sum = sums.data + thread * size + p * apart;
@@ -244,9 +326,16 @@ Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
             simd.add(end - i, sums.data + i, sums.data + thread * size + i, sums.data + i, 0);
         }
     });
-    const Tensor taps = empty({K, C, 3, 3}, {2, 3, 0, 1});
+    Tensor taps = empty({K, C, 3, 3}, {2, 3, 0, 1});
     transform_filters(simd.winograd.filter_grad, C * K, {sums.data, apart, 0}, kPoints,
                       {taps.data, C * K, 0}, 9);
+    each_plain_batch(in, out, uneven, [&](const std::vector<float*>& pixels, Matrix patches) {
+        taps = dense(taps, {0, 2, 3, 1});
+        const Index count = pixels.size();
+        const Tensor g = empty({count, K});
+        for (Index i = 0; i < count; ++i) std::copy_n(pixels[i], K, g.data + i * K);
+        multiply(Product{K, 9 * C, count, {g.data, 1, K}, patches, taps.data, 9 * C}.added_to_c());
+    });
     return dense(taps);
 }
 

@@ -25,6 +25,12 @@ std::optional<DType> common_type(const Value* x, int count) {
     return dtype == DType::kBool && std::any_of(x, x + count, is_weak) ? std::nullopt : dtype;
 }
 
+// Whether float16 would make an infinity of it, or zero, or keep only some of its digits.
+bool is_beyond_float16(const Value& number) {
+    const double size = std::abs(number.as_real());
+    return size > 65504 || size < 0x1p-14;
+}
+
 enum Trait : unsigned {
     kPlain = 0,
     kTests = 1,    // the result is bool
@@ -66,7 +72,8 @@ Value apply(const Call& call, int count, const Loop* loops, unsigned traits) {
             if (!array.plain || (traits & kScalar && array.size > kFewElements)) return hand_over();
             x[i] = operand_of(array, i < first ? DType::kBool : working);
         } else {
-            if (!numbers[i].set(call[i], *dtype)) return hand_over();
+            const bool wide = dtype == DType::kFloat16 && is_beyond_float16(call[i]);
+            if (!numbers[i].set(call[i], wide ? working : *dtype)) return hand_over();
             x[i] = numbers[i].operand(working);
         }
     }

@@ -73,6 +73,11 @@ bool is_reducible(const Value& x) {
     return x.as_array().size <= kParallelWork || !x.as_array().repeats();
 }
 
+Value float32_sum(const Value* args) {
+    static const Bound shared{find_kernel(shared_kernels(), "sum")};
+    return shared(args);
+}
+
 Value reduce(const Value& x, const Value& axes, const Fold* folds, const Loop* loops) {
     Dims listed;
     if (!is_reducible(x) || !read_dims(axes, listed)) return hand_over();
@@ -83,8 +88,12 @@ Value reduce(const Value& x, const Value& axes, const Fold* folds, const Loop* l
     }
     const DType dtype = x.as_array().dtype, working = working_type(dtype);
     const Blocks blocks(x, reduced, false);
-    return dense_as(blocks.reduce(folds[int(working)], loops[int(working)], working), dtype,
-                    blocks.order);
+    // Added row after row, float32 would drift. The shared kernel keeps its totals in float64.
+    const Value args[] = {blocks.dense, axes};
+    const bool drifts = folds == typed_loops().sum && working == DType::kFloat32;
+    const Value y = drifts ? float32_sum(args)
+                           : blocks.reduce(folds[int(working)], loops[int(working)], working);
+    return y.is_passed() ? y : dense_as(y, dtype, blocks.order);
 }
 
 Value max(const Call& call) {
@@ -111,7 +120,6 @@ Value position(const Call& call) {
 }
 
 Value sum_to(const Call& call) {
-    static const Kernel* const float32_sum = find_kernel(shared_kernels(), "sum");
     Dims shape, common, axes, strides;
     if (!call[0].is_array() || !read_dims(call[1], shape)) return hand_over();
     const Array& x = call[0].as_array();
@@ -123,7 +131,7 @@ Value sum_to(const Call& call) {
     }
     Value args[] = {call[0], Value::sequence(Kind::kTuple, axes.size())};
     for (int i = 0; i < axes.size(); ++i) args[1].item(i) = Value::integer(axes[i]);
-    Value total = float32_sum ? Bound{float32_sum}(args) : hand_over();
+    Value total = float32_sum(args);
     if (total.is_passed()) total = sum({args});
     if (total.is_passed()) return total;
     for (int axis = added; axis < x.ndim(); ++axis) strides.push(total.as_array().strides[axis]);

@@ -78,6 +78,12 @@ public:
         return causal_ ? std::min(keys, first + rows) : keys;
     }
 
+    // A hidden key has the weight zero, which makes NaN of an infinity or NaN in a product. Where
+    // that may have happened, the call is left to the composition.
+    bool may_have_leaked(const Heads& result) const {
+        return (causal_ || bias_.tensor) && !is_finite(result.tensor);
+    }
+
     // `x` (S, columns) transposed: a copy in `to` where enough queries will use it.
     Matrix transposed(Matrix x, Index columns, float* to) const {
         if (queries < 16) return x.transposed();
@@ -140,7 +146,7 @@ Value attention(const Call& call) {
                             workspace);
         }
     });
-    return tuple_of(y.tensor, Tensor{});
+    return a.may_have_leaked(y) ? hand_over() : tuple_of(y.tensor, Tensor{});
 }
 
 Value attention_grad(const Call& call) {
@@ -177,6 +183,7 @@ Value attention_grad(const Call& call) {
         simd.gather(a.keys, a.depth, {key_sums, a.depth, 1}, gk.data(head), gk.row());
         simd.gather(a.keys, a.width, {value_sums, a.width, 1}, gv.data(head), gv.row());
     });
+    if (a.may_have_leaked(gq) || a.may_have_leaked(gk) || a.may_have_leaked(gv)) return hand_over();
     return tuple_of(gq.tensor, gk.tensor, gv.tensor, Tensor{});
 }
 

@@ -27,7 +27,7 @@ SharedPrimitive pooling(const Window& w, bool backward) {
 Value average_pool(const Call& call) {
     const Tensor x = call.input(0);
     const Window window(call[1], x.shape);
-    if (!x.size) return hand_over();
+    if (!x.size || window.ksize.product() > kMostTerms) return hand_over();
     const auto forward = pooling(window, false);
     Tensor y = empty_image(window.output(x.shape[1]));
     forward->run({{DNNL_ARG_SRC, dense_image(x).data}, {DNNL_ARG_DST, y.data}});

@@ -123,12 +123,12 @@ Tensor winograd_filters(const Tensor& W, Memo* memo) {
     const auto known = memo ? memo->find<Tensor>(key) : Shared<Box<Tensor>>();
     if (known && known->value.shape == winograd::transformed_shape(W)) return known->value;
     const Tensor U = winograd::transformed(W, false);
-    if (memo) memo->keep(key, boxed<Tensor>(U));
+    if (memo && U) memo->keep(key, boxed<Tensor>(U));
     return U;
 }
 
 // oneDNN's forward pass is five times slower on groups narrower than a vector. Neighbours among
-// them run as one group, whose filters are zero outside their own channels.
+// them run as one group, whose filters are zero outside their own channels. That takes a finite x.
 Index groups_to_merge(const Tensor& W, Index groups) {
     const Index channels = W.shape[1];
     return (channels == 2 || channels == 4) && groups % (8 / channels) == 0 ? 8 / channels : 1;
@@ -149,19 +149,19 @@ Tensor merged_filters(const Tensor& given, Index groups, Index merged) {
 
 // With `finishes`, an epilogue follows the memo in the call.
 Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo, bool finishes = false) {
-    const Tensor x = call.input(0);
+    Tensor x = call.input(0);
     Convolution plan = with_filters({call[3], x.shape}, W, groups);
     const Tensor b = call.optional_vector(2, W.shape[0]);
     if (plan.is_empty()) return hand_over();
-    if (const Index merged = groups_to_merge(W, groups); merged > 1 && !call.always) {
+    x = dense_image(x);
+    const Index merged = groups_to_merge(W, groups);
+    if (merged > 1 && !call.always && is_finite(x)) {
         return convolve(call, merged_filters(W, groups, merged), groups / merged, memo, finishes);
     }
     std::optional<Epilogue> epilogue;
     if (finishes) epilogue.emplace(call, 6, plan.output);
-    if (plan.prefers_winograd(call)) {
-        return winograd::convolve(x, winograd_filters(W, memo), b.data, plan.window, W.shape[0],
-                                  epilogue ? &*epilogue : nullptr)
-            .owner;
+    if (const Tensor U = plan.prefers_winograd(call) ? winograd_filters(W, memo) : Tensor{}) {
+        return winograd::convolve(x, W, U, b.data, plan.window, epilogue ? &*epilogue : nullptr);
     }
     const auto forward =
         plan.find(b ? "biased convolution" : "convolution",
@@ -203,8 +203,8 @@ Value convolution_grad_input(const Call& call) {
     Convolution plan = with_filters({call[3], dims_of(call[2])}, W, call.integer(4));
     expect(gy.shape == plan.output, "a gy of the output's shape");
     if (plan.is_empty()) return hand_over();
-    if (plan.prefers_winograd(call)) {
-        return winograd::grad_input(gy, winograd::transformed(W, true), plan.window).owner;
+    if (const Tensor U = plan.prefers_winograd(call) ? winograd::transformed(W, true) : Tensor{}) {
+        return winograd::grad_input(gy, W, U, plan.window);
     }
     const auto backward =
         plan.find("convolution_grad_input", after_forward([](auto descriptor, auto... rest) {
