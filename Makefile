@@ -1,6 +1,7 @@
 # Every target sets up the virtual environment that it needs.
 #
 #   make test           the tests, on every backend that works here (ARGS go to pytest)
+#   make check-isas     the kernel and compile tests on each narrower instruction set
 #   make lint           ruff, mypy and import-linter
 #   make demo           train a small CNN (ARGS go to examples/train_cnn.py)
 #   make bench          time Kusari beside PyTorch (ARGS go to python -m benchmarks)
@@ -31,13 +32,23 @@ sources = $(shell find plugins/$(1) plugins/cpp -name build -prune -o -type f \
 	\( -name '*.[ch]' -o -name '*.[ch]pp' -o -name '*.cmake' -o -name CMakeLists.txt \
 	-o -name pyproject.toml \) -print)
 ASAN_VENV := $(VENV)-asan
+ISA_TESTS := tests/compiling tests/chainerx/test_runtime_properties.py \
+	$(patsubst %,tests/ideep/test_%.py,bfloat16 fusions geometry properties special_values)
 WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 
 .PHONY: test lint reference docs demo bench dist check-plugins check-asan check-install clean
-.PHONY: compiled $(COMPILED)
+.PHONY: check-isas compiled $(COMPILED)
 
 test: compiled
 	$(PY) -m pytest $(ARGS)
+
+# `make test` takes the widest set. Each entry is a flag of the processor, and the next set below it.
+check-isas: compiled
+	@for entry in avx512_bf16:AVX512_CORE avx512vl:AVX2 avx2:SSE41; do \
+		grep -qsw $${entry%:*} /proc/cpuinfo || continue; \
+		echo "ONEDNN_MAX_CPU_ISA=$${entry#*:}"; \
+		ONEDNN_MAX_CPU_ISA=$${entry#*:} $(PY) -m pytest -q $(ISA_TESTS) $(ARGS) || exit; \
+	done
 
 lint: $(STAMP)
 	$(PY) -m ruff format --check .
