@@ -21,12 +21,14 @@ except BackendUnavailable as reason:
     pytest.skip(str(reason), allow_module_level=True)
 
 MODES = ("always", "auto")
+#: IDEEP_TEST_EFFORT multiplies the number of random cases.
+EFFORT = int(os.environ.get("IDEEP_TEST_EFFORT", "1"))
 
 
 def seeded(examples):
-    """Settings for a property test. IDEEP_TEST_EFFORT multiplies the number of examples."""
+    """Settings for a property test."""
     return hypothesis.settings(
-        max_examples=examples * int(os.environ.get("IDEEP_TEST_EFFORT", "1")),
+        max_examples=examples * EFFORT,
         derandomize=True,
         database=None,
         deadline=None,

@@ -9,7 +9,7 @@
 namespace kusari {
 
 // Names the capsules that modules hand each other, so that only like builds do.
-constexpr const char* kConvention = "kusari.cpp.1";
+constexpr const char* kConvention = "kusari.cpp.2";
 
 // Call it first in a module's initialization: it imports NumPy's C API and guards forks.
 void initialize();

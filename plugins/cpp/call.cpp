@@ -9,6 +9,7 @@ const char* dtype_reason(const Value& value) {
         case DType::kFloat32: return nullptr;
         case DType::kFloat16: return "float16, not float32";
         case DType::kFloat64: return "float64, not float32";
+        case DType::kBFloat16: return "bfloat16, not float32";
         default: return "not float32";
     }
 }

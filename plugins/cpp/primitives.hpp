@@ -32,6 +32,7 @@ struct Primitives {
                            const float* mean, std::vector<float> inv_std, const NormGradients&);
     // c is contiguous, and `start` a bias or null. May throw Unsupported.
     void (*multiply)(const Product&);
+    bool (*multiply_bfloat16)(const ProductOf<BFloat16, BFloat16>&);
 };
 
 // Null unless the module sets it as it loads. Only then may it bind kernels with `always`.

@@ -1,5 +1,6 @@
 #include "product.hpp"
 
+#include "bfloat16.hpp"
 #include "primitives.hpp"
 #include "threads.hpp"
 #include "traverse.hpp"
@@ -49,23 +50,58 @@ Index cost_of(Index m, Index n, Index k) {
 }
 
 // Each thread streams its own rows of b, which are one stretch of memory.
-void multiply_in_layers(const Product& p, Index team, float* workspace) {
+template <class P>
+void multiply_in_layers(const P& p, void (*loop)(const P&, float*), Index team, float* workspace) {
     const Loops& simd = loops();
     const Index size = p.m * p.n;
     const Scratch sums((team - 1) * size * sizeof(float));
     parallel_for(team, kParallelWork, [&](Index part, Index end, int thread) {
         for (; part < end; ++part) {
             const Index first = p.k * part / team;
-            Product layer = p.terms(first, p.k * (part + 1) / team - first);
+            P layer = p.terms(first, p.k * (part + 1) / team - first);
             if (part)
                 layer.c = sums.data() + (part - 1) * size, layer.c_row = p.n, layer.start = {};
-            simd.product(layer, workspace + thread * kProductWorkspace);
+            loop(layer, workspace + thread * kProductWorkspace);
         }
     });
     parallel_each(p.m, team * p.n, [&](Index i) {
         float* const row = p.c + i * p.c_row;
         for (Index at = i * p.n; at < (team - 1) * size; at += size) {
             simd.add(p.n, row, sums.data() + at, row, 0);
+        }
+    });
+}
+
+template <class P>
+void multiply_on_threads(const P& p, void (*loop)(const P&, float*)) {
+    const Index cost = cost_of(p.m, p.n, p.k), team = cost < kParallelWork ? 1 : thread_count();
+    const Scratch workspace(team * kProductWorkspace * sizeof(float));
+    if (team == 1) {
+        const WithoutGil released(cost >= kParallelWork);
+        return loop(p, workspace.data());
+    }
+    if (p.m <= kFewRows && p.b.column == 1 && p.b.row == p.n && p.k >= 64 * team &&
+        p.m * p.n <= 1 << 16) {
+        return multiply_in_layers(p, loop, team, workspace.data());
+    }
+    // Each thread takes a rectangle of the result. Fetching a column of b costs as much as some
+    // rows' arithmetic on it, and a row of a as much as some columns'.
+    const auto share = [](Index length, Index parts, Index unit) {
+        return (length + parts * unit - 1) / (parts * unit) * unit;
+    };
+    Index height = 0, width = 0, across = 0;
+    for (Index down = 1; down <= team; ++down) {
+        const Index h = share(p.m, down, 6), w = share(p.n, team / down, loops().panel);
+        if (down == 1 || (h + 16) * (w + 4) < (height + 16) * (width + 4)) {
+            height = h, width = w, across = team / down;
+        }
+    }
+    parallel_for(team, cost, [&](Index part, Index end, int thread) {
+        for (; part < end; ++part) {
+            const Index i = part / across * height, j = part % across * width;
+            if (i >= p.m || j >= p.n) continue;
+            loop(p.rows(i, std::min(height, p.m - i)).columns(j, std::min(width, p.n - j)),
+                 workspace.data() + thread * kProductWorkspace);
         }
     });
 }
@@ -114,45 +150,54 @@ Dims leading_axes(const Tensor& x) {
     return batch;
 }
 
+Value transposed(const Value& matrix) {
+    const Array& x = matrix.as_array();
+    return new_view(matrix, 0, {x.shape[1], x.shape[0]}, {x.strides[1], x.strides[0]});
+}
+
 }  // namespace
 
-void multiply(const Product& p) {
-    const Loops& simd = loops();
-    const Index cost = cost_of(p.m, p.n, p.k), team = cost < kParallelWork ? 1 : thread_count();
-    const Scratch workspace(team * kProductWorkspace * sizeof(float));
-    if (team == 1) {
-        const WithoutGil released(cost >= kParallelWork);
-        return simd.product(p, workspace.data());
+void multiply(const Product& p) { multiply_on_threads(p, loops().product); }
+
+Value multiply_bfloat16(const Value& left, const Value& right, const float* bias, bool always) {
+    const Array &a = left.as_array(), &b = right.as_array();
+    const Index k = a.ndim() < 2 ? 0 : a.shape.back();
+    if (!k || !a.size || !b.size || b.ndim() != 2 || b.shape[0] != k) {
+        return multiply(Tensor(widened(left)), Tensor(widened(right)), bias, always);
     }
-    if (p.m <= kFewRows && p.b.column == 1 && p.b.row == p.n && p.k >= 64 * team &&
-        p.m * p.n <= 1 << 16) {
-        return multiply_in_layers(p, team, workspace.data());
+    const Index m = a.size / k, n = b.shape[1];
+    if (n <= kFewRows && m > kFewRows && a.ndim() == 2 && !bias && !always) {
+        const Tensor c(multiply_bfloat16(transposed(right), transposed(left), nullptr, false));
+        return copy_of(transposed(c), c_order(2));
     }
-    // Each thread takes a rectangle of the result. Fetching a column of b costs as much as some
-    // rows' arithmetic on it, and a row of a as much as some columns'.
-    const auto share = [](Index length, Index parts, Index unit) {
-        return (length + parts * unit - 1) / (parts * unit) * unit;
+    Dims shape = a.shape;
+    shape.back() = n;
+    const Tensor c = empty(shape);
+    const Value x = dense_factor(left, a.ndim() == 2 ? a.order() : c_order(a.ndim()));
+    const Value y = dense_factor(right, b.order());
+    const auto matrix = [](const Value& dense, Index rows, Index columns) {
+        const bool by_rows = dense.as_array().is_contiguous();
+        return MatrixOf<BFloat16>{dense.as_array().elements<BFloat16>(), by_rows ? columns : 1,
+                                  by_rows ? 1 : rows};
     };
-    Index height = 0, width = 0, across = 0;
-    for (Index down = 1; down <= team; ++down) {
-        const Index h = share(p.m, down, 6), w = share(p.n, team / down, simd.panel);
-        if (down == 1 || (h + 16) * (w + 4) < (height + 16) * (width + 4)) {
-            height = h, width = w, across = team / down;
-        }
-    }
-    parallel_for(team, cost, [&](Index part, Index end, int thread) {
-        for (; part < end; ++part) {
-            const Index i = part / across * height, j = part % across * width;
-            if (i >= p.m || j >= p.n) continue;
-            simd.product(p.rows(i, std::min(height, p.m - i)).columns(j, std::min(width, p.n - j)),
-                         workspace.data() + thread * kProductWorkspace);
-        }
-    });
+    const ProductOf<BFloat16, BFloat16> p{m,      n, k,   matrix(x, m, k), matrix(y, k, n),
+                                          c.data, n, bias};
+    const bool small = m <= kFewRows || double(m) * n * k <= kSmallProduct;
+    if (primitives && (always || !small) && primitives->multiply_bfloat16(p)) return c;
+    const Tensor wide(widened(x));
+    if (m > kFewRows) return multiply(wide, Tensor(widened(y)), bias, always);
+    const Tensor rows = dense(wide);
+    multiply_on_threads({m, n, k, {rows.data, k, 1}, p.b, c.data, n, bias}, loops().mixed_product);
+    return c;
 }
 
 Value multiply(const Value& left, bool transpose_a, const Value& right, bool transpose_b,
                const float* bias, bool always) {
     const Array &a = left.as_array(), &b = right.as_array();
+    if (a.dtype == DType::kBFloat16) {
+        return multiply_bfloat16(transpose_a ? transposed(left) : left,
+                                 transpose_b ? transposed(right) : right, bias, always);
+    }
     const Index m = a.shape[transpose_a], k = a.shape[!transpose_a], n = b.shape[!transpose_b];
     if (always || !m || !n || k != b.shape[transpose_b] || double(m) * n * k > kSmallProduct) {
         const Tensor x(left), y(right);

@@ -9,7 +9,10 @@ namespace kusari {
 // Unless `always`, small and flat matrices do without a primitive.
 Tensor multiply(Tensor a, Tensor b, const float* bias, bool always);
 
-// The same for two float32 matrices, with less fixed cost.
+// The same in float32 for two arrays of bfloat16.
+Value multiply_bfloat16(const Value& a, const Value& b, const float* bias, bool always);
+
+// The same for two matrices of either dtype, with less fixed cost.
 Value multiply(const Value& a, bool transpose_a, const Value& b, bool transpose_b,
                const float* bias, bool always);
 

@@ -75,8 +75,9 @@ Slots& slots_of(const Memo& memo) { return static_cast<Box<Slots>*>(memo.slots.g
 }  // namespace
 
 const char* name_of(DType dtype) {
-    static const char* const names[kDTypes] = {"bool",  "int8",    "int16",   "int32",  "int64",
-                                               "uint8", "float16", "float32", "float64"};
+    static const char* const names[kDTypes] = {"bool",    "int8",    "int16",   "int32",
+                                               "int64",   "uint8",   "float16", "float32",
+                                               "float64", "bfloat16"};
     return names[int(dtype)];
 }
 

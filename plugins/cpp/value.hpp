@@ -21,11 +21,12 @@ enum class DType : std::uint8_t {
     kFloat16,
     kFloat32,
     kFloat64,
+    kBFloat16,  // that of ml_dtypes
 };
 
-constexpr int kDTypes = 9;
+constexpr int kDTypes = 10;
 
-inline Index item_size(DType dtype) { return "\1\1\2\4\10\1\2\4\10"[int(dtype)]; }
+inline Index item_size(DType dtype) { return "\1\1\2\4\10\1\2\4\10\2"[int(dtype)]; }
 inline bool is_floating(DType dtype) { return dtype >= DType::kFloat16; }
 inline bool is_integral(DType dtype) { return dtype != DType::kBool && !is_floating(dtype); }
 // As NumPy spells it.

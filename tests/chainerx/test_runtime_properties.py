@@ -13,9 +13,11 @@ from runtime_support import DTYPES, EFFORT, HOST, Draw
 
 import kusari
 from kusari import extend
+from kusari.dtypes import dtype_of
 from kusari_chainerx import _runtime
 
 TOLERANCE = {"e": 2e-3, "f": 2e-6, "d": 1e-14}
+BEYOND_HALF = 2**40
 EXACT_UNARY = ["neg", "abs", "sign", "sqrt", "floor", "isfinite"]
 ROUNDED_UNARY = ["exp", "expm1", "log", "log1p", "sin", "cos", "tanh"]
 BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "equal", "not_equal"]
@@ -30,7 +32,9 @@ def operands(draw, shape):
     dtype = draw.dtype()
     a = draw.array(draw.narrowed(shape), dtype)
     b = draw.array(draw.narrowed(shape), draw.one_of(dtype, dtype, dtype, draw.dtype()))
-    number = draw.one_of(2, -3, 200, 2**40, 0.1, True, math.inf, draw.dtype().type(3))
+    number = draw.one_of(2, -3, 200, BEYOND_HALF, 0.1, True, math.inf, draw.dtype().type(3))
+    if "e" in (a.dtype.char, b.dtype.char) and number is BEYOND_HALF:  # NumPy makes it infinite
+        number = 2**15
     return draw.one_of((a, b), (a, b), (a, b), (a, number), (number, b))
 
 
@@ -233,6 +237,75 @@ def test_a_long_sum_of_floats_keeps_its_accuracy():
     for values in (x, x[::-1], x[:500_000].astype("e")):
         total = HOST.unwrap(extend.kernels_of(HOST).sum(HOST.wrap(values), (0,)))
         assert float(total[0]) == pytest.approx(values.sum(dtype="d"), TOLERANCE[values.dtype.char])
+
+
+@pytest.mark.parametrize("dtype", ["f", "e", "bfloat16"])
+def test_a_long_sum_down_columns_keeps_its_accuracy(dtype):
+    x = numpy.full((2**19, 2, 3), 0.1, dtype_of(dtype))
+    for values in (x, x[:, :, ::2]):
+        total = HOST.unwrap(extend.kernels_of(HOST).sum(HOST.wrap(values), (0,)))
+        numpy.testing.assert_allclose(total.astype("d"), 2**19 * float(x.flat[0]), 1e-5)
+
+
+@pytest.mark.parametrize("number", [65536, -1e9, 2**40, 1e-8, 1e-7])
+@pytest.mark.parametrize("name", BINARY)
+@numpy.errstate(all="ignore")
+def test_float16_meets_a_number_beyond_its_range_in_float32(name, number, reference):
+    x = numpy.array([0, 0.01, -0.5, 60000, numpy.inf], "e")
+    got = HOST.unwrap(_runtime.own_kernel(name, HOST)(HOST.wrap(x), number))
+    want = getattr(reference, name)(x.astype("f"), number)
+    numpy.testing.assert_array_equal(
+        got, want if want.dtype == bool else want.astype("e"), strict=True
+    )
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"arange", "check_indices"}))
+@numpy.errstate(all="ignore")
+def test_bfloat16_is_computed_in_float32_or_passed_on(name, reference):
+    kernel, bfloat16, served = _runtime.own_kernel(name, HOST), dtype_of("bfloat16"), 0
+    for seed in range(20 * EFFORT):
+        draw = Draw(seed)
+        draw.dtype = lambda: numpy.dtype("f")
+        args = CASES[name](draw)
+        args = convert(args, lambda x: x if x.dtype != "f" else x.astype(bfloat16), numpy.ndarray)
+        wide = convert(args, lambda x: x.astype("f") if x.dtype == bfloat16 else x, numpy.ndarray)
+        args = convert(args, lambda _: bfloat16, numpy.dtype)
+        got = kernel(*convert(args, HOST.wrap, numpy.ndarray))
+        if got is NotImplemented:
+            continue
+        served += 1
+        got, want = convert(got, HOST.unwrap, HOST.array_type), getattr(reference, name)(*wide)
+        got, want = (args[0], wide[0]) if want is None else (got, want)
+        for y, exact in zip(got, want, strict=True) if name == "split" else [(got, want)]:
+            assert (y.shape, y.dtype) == (
+                exact.shape,
+                bfloat16 if exact.dtype == "f" else exact.dtype,
+            )
+            numpy.testing.assert_allclose(y.astype("d"), exact.astype("d"), 2**-8 + 1e-5, 1e-3)
+    assert served
+
+
+@pytest.mark.parametrize("other", DTYPES, ids=str)
+def test_bfloat16_is_taken_for_no_other_dtype(other):
+    k, x = extend.kernels_of(HOST), numpy.array([0, 1, 3, 100], dtype_of("bfloat16"))
+    for source, dtype in (x, other), (x.astype(other), x.dtype):
+        y = HOST.unwrap(k.astype(HOST.wrap(source), dtype))
+        assert (y.dtype, y.tobytes()) == (dtype, source.astype(dtype).tobytes())
+    total = _runtime.own_kernel("add", HOST)(HOST.wrap(x), HOST.wrap(x.astype(other)))
+    assert total.dtype == x.dtype if other.kind == "b" else total is NotImplemented
+
+
+@pytest.mark.parametrize("device", ["@numpy", "native:0"])
+def test_a_compiled_step_passes_bfloat16_arrays(device):
+    @kusari.compile
+    def step(x):
+        return kusari.functions.flip(kusari.functions.matmul(x, x) + x, 0)
+
+    x = numpy.array([[1, 2], [3, 4]], dtype_of("bfloat16"))
+    for _ in range(3):
+        y = numpy.asarray(step(kusari.get_device(device).send(x)).array)
+        assert (y.dtype, y.astype("f").tolist()) == (x.dtype, [[18, 26], [8, 12]])
+    assert step.replays
 
 
 @pytest.mark.parametrize("dtype", "fdl")

@@ -70,6 +70,26 @@ def test_a_forked_child_and_its_parent_go_on():
     )
 
 
+@pytest.mark.parametrize(
+    "setting",
+    ["OMP_THREAD_LIMIT=1", "OMP_THREAD_LIMIT=2", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0"],
+)
+def test_results_are_whole_when_openmp_would_grant_fewer_threads(setting):
+    run_python(
+        """
+    import os
+    x, W, image = ones(256, 512), ones(512, 512), ones(8, 8, 20, 20)
+    for _ in range(2):
+        assert (F.linear(x, W).array == 512).all()
+        filters = kusari.Variable(ones(8, 8, 5, 5))
+        F.sum(F.convolution_2d(image, filters)).backward()
+        assert (filters.grad == 8 * 16 * 16).all()
+        kusari.set_num_threads(os.cpu_count() + 1)
+    """,
+        **dict([setting.split("=")], OMP_NUM_THREADS="3"),
+    )
+
+
 def test_the_pool_is_reused_and_bounded():
     run_python("""
     x = ones(1 << 18)

@@ -52,6 +52,10 @@ To converted(From x) {
         return x;
     } else if constexpr (std::is_same_v<From, Half>) {
         return converted<To>(widen(x));
+    } else if constexpr (std::is_same_v<From, BFloat16>) {
+        return converted<To>(bits_as<float>(std::uint32_t(x) << 16));
+    } else if constexpr (std::is_same_v<To, BFloat16>) {
+        return rounded(float(x));  // through float32, as ml_dtypes does
     } else if constexpr (std::is_same_v<To, Half>) {
         return narrow(std::conditional_t<std::is_same_v<From, double>, double, float>(x));
     } else if constexpr (std::is_same_v<To, Bool>) {
@@ -191,7 +195,8 @@ void fill_casts(ByType<Loop>* rows) {
 
 void FILL(ISA)(TypedLoops& loops) {
     using std::int8_t, std::int16_t, std::int32_t, std::int64_t;
-    fill_casts<Bool, int8_t, int16_t, int32_t, int64_t, Byte, Half, float, double>(loops.cast);
+    fill_casts<Bool, int8_t, int16_t, int32_t, int64_t, Byte, Half, float, double, BFloat16>(
+        loops.cast);
     fill_arithmetic<int8_t>(loops, DType::kInt8);
     fill_arithmetic<int16_t>(loops, DType::kInt16);
     fill_arithmetic<int32_t>(loops, DType::kInt32);

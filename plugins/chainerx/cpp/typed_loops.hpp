@@ -1,7 +1,7 @@
 // Contiguous inner loops for every dtype. They are compiled once for each instruction set, and
 // trust their arguments.
 //
-// Only casts know bool and float16: all else computes on those as uint8 and float32.
+// Only casts know bool, float16 and bfloat16: all else computes on those as uint8 and float32.
 #pragma once
 
 #include "value.hpp"

@@ -1,5 +1,5 @@
 // Arrays made by copying.
-#include "call.hpp"
+#include "bfloat16.hpp"
 
 namespace kusari {
 namespace {
@@ -17,6 +17,17 @@ Value full(const Call& call) {
         loops().gather(1, end - i, {source.data, 0, 0}, y.data + i, 0);
     });
     return y.owner;
+}
+
+// Between float32 and bfloat16, where NumPy's loop is slow.
+Value astype(const Call& call) {
+    if (!call[0].is_array() || !call[0].as_array().plain || call[1].kind() != Kind::kDType) {
+        return hand_over();
+    }
+    const DType from = call[0].as_array().dtype, to = call[1].as_dtype();
+    if (from == DType::kFloat32 && to == DType::kBFloat16) return narrowed(call[0]);
+    if (from == DType::kBFloat16 && to == DType::kFloat32) return widened(call[0]);
+    return hand_over();
 }
 
 // The result lies as the first array does, so that channels stay last.
@@ -53,6 +64,7 @@ Value concat(const Call& call) {
 
 const SharedRegistration registration{
     {"full", 3, full, kUnscreened},
+    {"astype", 2, astype, kUnscreened},
     {"concat", 2, concat, kUnscreened},
 };
 

@@ -1,3 +1,4 @@
+#include "bfloat16.hpp"
 #include "epilogue.hpp"
 #include "product.hpp"
 
@@ -5,18 +6,21 @@ namespace kusari {
 namespace {
 
 Value matmul(const Call& call) {
+    if (call[0].is_array(DType::kBFloat16)) {
+        return multiply_bfloat16(call[0], call[1], nullptr, call.always);
+    }
     return multiply(call.input(0), call.input(1), nullptr, call.always).owner;
 }
 
 Value linear(const Call& call) {
-    const Array &x = float32_of(call[0]), &W = float32_of(call[1]);
+    const Array &x = factor_of(call, 0), &W = factor_of(call, 1);
     expect(x.ndim() == 2 && W.ndim() == 2, "x (N, I) and W (O, I)");
     const Tensor b = call.optional_vector(2, W.shape[0]);
     return multiply(call[0], false, call[1], true, b.data, call.always);
 }
 
 Value linear_epilogue(const Call& call) {
-    const Array &x = float32_of(call[0]), &W = float32_of(call[1]);
+    const Array &x = factor_of(call, 0), &W = factor_of(call, 1);
     const Epilogue epilogue(call, 3, {x.shape[0], W.shape[0]});
     const Tensor y(linear(call));
     epilogue.apply(y);
@@ -25,6 +29,7 @@ Value linear_epilogue(const Call& call) {
 
 Value column_sums(const Value& matrix) {
     const Array& x = matrix.as_array();
+    if (x.dtype == DType::kBFloat16) return column_sums(widened(matrix));
     if (!x.is_contiguous()) return column_sums(dense(Tensor(matrix)));
     const Index n = x.shape[1];
     const auto totals =
@@ -37,7 +42,7 @@ Value column_sums(const Value& matrix) {
 }
 
 Value linear_grad(const Call& call) {
-    const Array &x = float32_of(call[0]), &W = float32_of(call[1]), &gy = float32_of(call[2]);
+    const Array &x = factor_of(call, 0), &W = factor_of(call, 1), &gy = factor_of(call, 2);
     expect(x.ndim() == 2 && W.ndim() == 2 && x.shape[1] == W.shape[1] &&
                gy.shape == Dims{x.shape[0], W.shape[0]},
            "x (N, I), W (O, I) and gy (N, O)");
@@ -51,10 +56,10 @@ Value linear_grad(const Call& call) {
 }
 
 const SharedRegistration registration{
-    {"matmul", 2, matmul},
-    {"linear", 3, linear},
-    {"linear_epilogue", 6, linear_epilogue},
-    {"linear_grad", 4, linear_grad},
+    product_kernel<matmul, 2>("matmul"),
+    product_kernel<linear, 3>("linear"),
+    product_kernel<linear_epilogue, 6>("linear_epilogue"),
+    product_kernel<linear_grad, 4, 3>("linear_grad"),
 };
 
 }  // namespace

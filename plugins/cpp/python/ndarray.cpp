@@ -11,8 +11,8 @@ extern "C" int PyTraceMalloc_Track(unsigned domain, std::uintptr_t address, std:
 
 namespace {
 
-constexpr int kTypeNumbers[kDTypes] = {NPY_BOOL,  NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64,
-                                       NPY_UINT8, NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
+constexpr int kTypeNumbers[] = {NPY_BOOL,  NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64,
+                                NPY_UINT8, NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
 constexpr unsigned kTraceDomain = 389047;  // numpy.lib.tracemalloc_domain
 
 // Headers for ndarrays wait here, under the GIL, without axes. That is quicker than making them.
@@ -125,8 +125,9 @@ Ref wrap(Value value) {
         strides[axis] = array.strides[axis] * item_size(array.dtype);
     }
     Ref result = Ref::steal(PyArray_NewFromDescr(
-        &PyArray_Type, PyArray_DescrFromType(kTypeNumbers[int(array.dtype)]), array.ndim(), lengths,
-        strides, array.data, array.writeable ? NPY_ARRAY_WRITEABLE : 0, nullptr));
+        &PyArray_Type, reinterpret_cast<PyArray_Descr*>(descriptor_of(array.dtype).release()),
+        array.ndim(), lengths, strides, array.data, array.writeable ? NPY_ARRAY_WRITEABLE : 0,
+        nullptr));
     if (can_own(array)) {
         // Nobody else can see the count, so it needs no atomic addition.
         array.root().count.store(2, std::memory_order_relaxed);
@@ -165,11 +166,22 @@ std::optional<DType> dtype_of(PyArray_Descr* descriptor) {
         case NPY_UINT8: return DType::kUInt8;
         case NPY_HALF: return DType::kFloat16;
         case NPY_DOUBLE: return DType::kFloat64;
-        default: return {};
+        default: break;
     }
+    if (std::strcmp(descriptor->typeobj->tp_name, "ml_dtypes.bfloat16")) return {};
+    return DType::kBFloat16;
 }
 
 Ref descriptor_of(DType dtype) {
+    if (dtype == DType::kBFloat16) {
+        // It comes only from Python, which has imported ml_dtypes by then.
+        static PyArray_Descr* known;
+        if (!known &&
+            !PyArray_DescrConverter(Ref::steal(PyUnicode_FromString("bfloat16")).get(), &known)) {
+            throw PythonError{};
+        }
+        return Ref::borrow(reinterpret_cast<PyObject*>(known));
+    }
     return Ref::steal(reinterpret_cast<PyObject*>(PyArray_DescrFromType(kTypeNumbers[int(dtype)])));
 }
 

@@ -1,4 +1,5 @@
 // Compiled once for each instruction set, whose name is ISA.
+#include "simd/bfloat16.hpp"
 #include "simd/cells.hpp"
 #include "simd/maps.hpp"
 #include "simd/masks.hpp"
@@ -14,6 +15,7 @@
 #define DEFINE_FILL(isa)                    \
     void kusari::fill_##isa(Loops& table) { \
         table.name = #isa;                  \
+        fill_bfloat16(table);               \
         fill_cells(table);                  \
         fill_maps(table);                   \
         fill_matrices(table);               \

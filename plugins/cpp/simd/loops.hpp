@@ -67,9 +67,13 @@ struct Loops {
     MapLoop relu, relu_grad, leaky_relu, leaky_relu_grad, elu, elu_grad, tanh, tanh_grad;
     MapLoop sigmoid, sigmoid_grad, silu, silu_grad, gelu, gelu_grad, gelu_tanh, gelu_tanh_grad;
 
+    void (*widen)(Index n, const BFloat16* x, float* y);
+    void (*narrow)(Index n, const float* x, BFloat16* y);
+
     // Copy a strided matrix into one with contiguous rows.
     void (*gather)(Index rows, Index columns, Matrix x, float* y, Index y_row);
     void (*product)(const Product&, float* workspace);
+    void (*mixed_product)(const MixedProduct&, float* workspace);
     Index panel;  // a product is quickest with a multiple of so many columns
 
     // keep[i] is false with the probability threshold / 2 ** 32, by a hash of key and first + i.

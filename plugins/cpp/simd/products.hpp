@@ -41,18 +41,20 @@ struct NothingAhead {
     INLINE void fetch() {}
 };
 
-INLINE Ahead spread(const float* start, Index floats, Index rounds) {
-    return {reinterpret_cast<const char*>(start), floats * Index{sizeof(float)} / rounds + 1};
+template <class T>
+INLINE Ahead spread(const T* start, Index count, Index rounds) {
+    return {reinterpret_cast<const char*>(start), count * Index{sizeof(T)} / rounds + 1};
 }
 
-template <int Rows, int Width, class Lanes, class Fetcher>
-__attribute__((noinline)) Fetcher tile(const Product& p, Index j, Lanes lanes, Fetcher ahead) {
+template <int Rows, int Width, class P, class Lanes, class Fetcher>
+__attribute__((noinline)) Fetcher tile(const P& p, Index j, Lanes lanes, Fetcher ahead) {
     Vec sums[Rows][Width] = {};
     float* const c = p.c + j;
     const Index c_row = p.c_row, a_row = p.a.row, a_column = p.a.column, b_row = p.b.row;
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) __builtin_prefetch(c + r * c_row + Width * kLanes - 1, 1);
-    const float *a = p.a.data, *b = p.b.data + j;
+    const float* a = p.a.data;
+    const auto* b = p.b.data + j;
 #pragma GCC unroll 2
     for (Index left = p.k; left > 0; --left, a += a_column, b += b_row) {
         ahead.fetch();
@@ -84,8 +86,8 @@ __attribute__((noinline)) Fetcher tile(const Product& p, Index j, Lanes lanes, F
 }
 
 // A product of at most kTileRows rows and kPanel columns.
-template <class Fetcher>
-INLINE void corner(const Product& p, Fetcher& ahead) {
+template <class P, class Fetcher>
+INLINE void corner(const P& p, Fetcher& ahead) {
     with_count<kTileRows>(p.m, [&](auto rows) __attribute__((always_inline)) {
         constexpr int Rows = decltype(rows)::value;
         if (p.n == kPanel) return void(ahead = tile<Rows, kTileVectors>(p, 0, Whole{}, ahead));
@@ -107,10 +109,10 @@ INLINE Index tile_rows(Index left, Index most) {
 }
 
 // b has contiguous rows.
-template <class Fetcher>
-void product_in_place(const Product& p, Fetcher ahead) {
+template <class P, class Fetcher>
+void product_in_place(const P& p, Fetcher ahead) {
     for (Index j = 0; j < p.n; j += kPanel) {
-        const Product panel = p.columns(j, least(kPanel, p.n - j));
+        const P panel = p.columns(j, least(kPanel, p.n - j));
         for (Index i = 0, rows; i < p.m; i += rows) {
             corner(panel.rows(i, rows = tile_rows(p.m - i, kTileRows)), ahead);
         }
@@ -118,13 +120,14 @@ void product_in_place(const Product& p, Fetcher ahead) {
 }
 
 // The same, a few rows of b at a time. Rows without gaps between them are fetched ahead.
-void product_streamed(const Product& p) {
+template <class P>
+void product_streamed(const P& p) {
     const Index depth = p.m <= 2 ? 8 : 64;
     const Index tiles = (p.m + kTileRows - 1) / kTileRows * ((p.n + kPanel - 1) / kPanel);
     for (Index l = 0; l < p.k; l += depth) {
-        const Product layer = p.terms(l, least(depth, p.k - l));
-        const Index floats = p.b.row == p.n ? p.n : 0;
-        product_in_place(layer, spread(layer.b.from(depth, 0).data, floats, tiles));
+        const P layer = p.terms(l, least(depth, p.k - l));
+        const Index count = p.b.row == p.n ? p.n : 0;
+        product_in_place(layer, spread(layer.b.from(depth, 0).data, count, tiles));
     }
 }
 
@@ -133,10 +136,11 @@ INLINE Quad pair_sums(Quad a, Quad b) {
 }
 
 // Rows by at most four dot products. `ahead` advances by `step` for each vector, and is fetched.
-template <int Rows>
-__attribute__((noinline)) void dots(const Product& p, const char* ahead, Index step) {
+template <int Rows, class P>
+__attribute__((noinline)) void dots(const P& p, const char* ahead, Index step) {
     Vec sums[Rows][4] = {};
-    const float *a[Rows], *b[4];
+    const float* a[Rows];
+    decltype(p.b.data) b[4];
 #pragma GCC unroll 6
     for (int r = 0; r < Rows; ++r) a[r] = p.a.data + r * p.a.row;
 #pragma GCC unroll 4
@@ -177,12 +181,13 @@ __attribute__((noinline)) void dots(const Product& p, const char* ahead, Index s
 }
 
 // a has contiguous rows and b contiguous columns, of which the next four are fetched meanwhile.
-void product_of_dots(const Product& p) {
+template <class P>
+void product_of_dots(const P& p) {
     constexpr int kRows = kLanes == 16 ? 5 : 3;
     const Index vectors = (p.k + kLanes - 1) / kLanes, tiles = (p.m + kRows - 1) / kRows;
-    const Index step = 4 * p.k * Index{sizeof(float)} / (tiles * vectors) + 1;
+    const Index step = 4 * p.k * Index{sizeof *p.b.data} / (tiles * vectors) + 1;
     for (Index j = 0; j < p.n; j += 4) {
-        const Product strip = p.columns(j, least(4, p.n - j));
+        const P strip = p.columns(j, least(4, p.n - j));
         auto* ahead = reinterpret_cast<const char*>(strip.b.data + 4 * p.b.column);
         for (Index i = 0, rows; i < p.m; i += rows, ahead += step * vectors) {
             with_count<kRows>(rows = tile_rows(p.m - i, kRows), [&](auto count) {
@@ -264,7 +269,13 @@ void product(const Product& p, float* workspace) {
     }
 }
 
+// b is widened as it is read.
+void mixed_product(const MixedProduct& p, float*) {
+    p.b.row == 1 ? product_of_dots(p) : product_streamed(p);
+}
+
 void fill_products(Loops& table) {
+    table.mixed_product = mixed_product;
     table.product = product;
     table.panel = kPanel;
 }

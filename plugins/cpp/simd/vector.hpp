@@ -121,6 +121,18 @@ INLINE bool any_at_least(Vec v, float bound) {
 struct Whole {
     static constexpr Index count = kLanes;
     INLINE Vec load(const float* p) const { return *reinterpret_cast<const UnalignedVec*>(p); }
+    INLINE Vec load(const BFloat16* p) const {
+#if defined(__AVX512F__)
+        const auto bits =
+            _mm512_maskz_cvtepu16_epi32(0xffff, _mm256_loadu_si256((const __m256i*)p));
+#elif defined(__AVX2__)
+        const auto bits = _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i*)p));
+#else
+        using Halves = std::uint16_t __attribute__((vector_size(8), aligned(2), may_alias));
+        const auto bits = __builtin_convertvector(*reinterpret_cast<const Halves*>(p), Bits);
+#endif
+        return (Vec)((Bits)bits << 16);
+    }
     INLINE void store(float* p, Vec v) const { *reinterpret_cast<UnalignedVec*>(p) = v; }
     INLINE Vec pad(Vec v, float) const { return v; }
 };
@@ -130,6 +142,11 @@ struct Part {
     Index count;
     INLINE Bits mask() const { return Bits{LANES(SAME)} < static_cast<std::int32_t>(count); }
     INLINE Vec pad(Vec v, float fill) const { return mask() ? v : splat(fill); }
+    INLINE Vec load(const BFloat16* p) const {
+        BFloat16 all[kLanes] = {};
+        __builtin_memcpy(all, p, count * sizeof *p);
+        return Whole{}.load(all);
+    }
 #if defined(__AVX512F__)
     INLINE Vec load(const float* p) const { return _mm512_maskz_loadu_ps((1u << count) - 1, p); }
     INLINE void store(float* p, Vec v) const { _mm512_mask_storeu_ps(p, (1u << count) - 1, v); }

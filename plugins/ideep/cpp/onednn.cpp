@@ -78,7 +78,14 @@ Dims contiguous_strides(const Dims& shape) {
     return strides;
 }
 
+dnnl_data_type_t type_of(DType dtype) { return dtype == DType::kBFloat16 ? dnnl_bf16 : dnnl_f32; }
+
 }  // namespace
+
+bool has_bfloat16() {
+    constexpr unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
+    return (dnnl_get_effective_cpu_isa() & needed) == needed;
+}
 
 dnnl_engine_t engine() {
     static const dnnl_engine_t shared = [] {
@@ -89,19 +96,24 @@ dnnl_engine_t engine() {
     return shared;
 }
 
-Layout::Layout(const Dims& shape, dnnl_format_tag_t tag) {
-    check(dnnl_memory_desc_create_with_tag(&handle_, shape.size(), shape.begin(), dnnl_f32, tag));
+Layout::Layout(const Dims& shape, dnnl_format_tag_t tag, DType dtype) {
+    check(dnnl_memory_desc_create_with_tag(&handle_, shape.size(), shape.begin(), type_of(dtype),
+                                           tag));
 }
 
-Layout::Layout(const Dims& shape, const Dims& strides) {
-    check(dnnl_memory_desc_create_with_strides(&handle_, shape.size(), shape.begin(), dnnl_f32,
-                                               strides.begin()));
+Layout::Layout(const Dims& shape, const Dims& strides, DType dtype) {
+    check(dnnl_memory_desc_create_with_strides(&handle_, shape.size(), shape.begin(),
+                                               type_of(dtype), strides.begin()));
 }
 
-Layout::Layout(const Dims& shape) : Layout(shape, contiguous_strides(shape)) {}
+Layout::Layout(const Dims& shape, DType dtype) : Layout(shape, contiguous_strides(shape), dtype) {}
 
-Layout image_layout(const Dims& shape) {
-    return {shape, shape.size() == 3 ? dnnl_nwc : shape.size() == 4 ? dnnl_nhwc : dnnl_ndhwc};
+Layout image_layout(const Dims& shape, DType dtype) {
+    return {shape,
+            shape.size() == 3   ? dnnl_nwc
+            : shape.size() == 4 ? dnnl_nhwc
+                                : dnnl_ndhwc,
+            dtype};
 }
 
 Primitive::Primitive(dnnl_primitive_desc_t descriptor) : threads_(omp_get_max_threads()) {

@@ -19,12 +19,15 @@ dnnl_engine_t engine();
 // Its pooling and normalizations add up in float32, term after term. Longer sums would drift.
 constexpr Index kMostTerms = 1 << 12;
 
-// A description of float32 memory.
+// Whether oneDNN may use bfloat16 instructions. Emulating them is slower than float32.
+bool has_bfloat16();
+
+// A description of float32 or bfloat16 memory.
 class Layout {
 public:
-    Layout(const Dims& shape, dnnl_format_tag_t tag);
-    Layout(const Dims& shape, const Dims& strides);
-    explicit Layout(const Dims& shape);  // C-contiguous
+    Layout(const Dims& shape, dnnl_format_tag_t tag, DType dtype = DType::kFloat32);
+    Layout(const Dims& shape, const Dims& strides, DType dtype = DType::kFloat32);
+    explicit Layout(const Dims& shape, DType dtype = DType::kFloat32);  // C-contiguous
     Layout(const Layout&) = delete;
     ~Layout() { dnnl_memory_desc_destroy(handle_); }
     operator const_dnnl_memory_desc_t() const { return handle_; }
@@ -34,7 +37,7 @@ private:
 };
 
 // Channels-last, with one to three spatial axes.
-Layout image_layout(const Dims& shape);
+Layout image_layout(const Dims& shape, DType dtype = DType::kFloat32);
 
 class Primitive {
 public:
@@ -92,11 +95,13 @@ SharedPrimitive tuned_primitive(const Key& key, const Body& describe) {
     return find_primitive(key, call, &describe);
 }
 
+constexpr const char* kNotTuned = "oneDNN has no tuned implementation for this shape";
+
 // The same, but declines the call where there is none.
 template <class Body>
 SharedPrimitive primitive(const Key& key, const Body& describe) {
     SharedPrimitive found = tuned_primitive(key, describe);
-    if (!found) throw Unsupported{"oneDNN has no tuned implementation for this shape"};
+    if (!found) throw Unsupported{kNotTuned};
     return found;
 }
 

@@ -117,29 +117,40 @@ bool normalize_grad(Norm norm, const Tensor& x, const float* gamma, const Tensor
     return true;
 }
 
-void multiply(const Product& p) {
-    if (std::max({p.m, p.n, p.k}) >= INT32_MAX) throw Unsupported{"an axis too long for oneDNN"};
-    const Matrix &a = p.a, &b = p.b;
+template <class T>
+bool multiply_as(DType dtype, const ProductOf<T, T>& p) {
+    if (std::max({p.m, p.n, p.k}) >= INT32_MAX) return false;
+    const MatrixOf<T>&a = p.a, &b = p.b;
     const Dims strides{a.row, a.column, b.row, b.column};
-    const auto matmul =
-        primitive(Key("matmul") << p.m << p.n << p.k << strides << (p.start != nullptr),
-                  [&](auto descriptor, auto attributes) {
-                      const Layout bias({1, p.n});
-                      return dnnl_matmul_primitive_desc_create(
-                          descriptor, engine(), Layout({p.m, p.k}, {a.row, a.column}),
-                          Layout({p.k, p.n}, {b.row, b.column}), p.start ? +bias : nullptr,
-                          Layout({p.m, p.n}), attributes);
-                  });
+    const auto matmul = tuned_primitive(
+        Key("matmul") << Index(dtype) << p.m << p.n << p.k << strides << (p.start != nullptr),
+        [&](auto descriptor, auto attributes) {
+            const Layout bias({1, p.n});
+            return dnnl_matmul_primitive_desc_create(
+                descriptor, engine(), Layout({p.m, p.k}, {a.row, a.column}, dtype),
+                Layout({p.k, p.n}, {b.row, b.column}, dtype), p.start ? +bias : nullptr,
+                Layout({p.m, p.n}), attributes);
+        });
+    if (!matmul) return false;
     matmul->run({{DNNL_ARG_SRC, a.data},
                  {DNNL_ARG_WEIGHTS, b.data},
                  {DNNL_ARG_BIAS, p.start},
                  {DNNL_ARG_DST, p.c}});
+    return true;
+}
+
+void multiply(const Product& p) {
+    if (!multiply_as(DType::kFloat32, p)) throw Unsupported{kNotTuned};
+}
+
+bool multiply_bfloat16(const ProductOf<BFloat16, BFloat16>& p) {
+    return has_bfloat16() && multiply_as(DType::kBFloat16, p);
 }
 
 }  // namespace
 
 void use_onednn() {
-    static const Primitives table{activate, normalize, normalize_grad, multiply};
+    static const Primitives table{activate, normalize, normalize_grad, multiply, multiply_bfloat16};
     primitives = &table;
 }
 

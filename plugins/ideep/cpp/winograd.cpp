@@ -42,43 +42,51 @@ public:
           top_(top),
           left_(left) {}
 
+    // Where a tile's first pixel lies, or would.
+    struct Corner {
+        Index n, y, x;
+    };
+    Corner corner(Index tile) const {
+        const Index band = tile / across_;
+        return {band / down_, band % down_ * 4 - top_, tile % across_ * 4 - left_};
+    }
+
     // The tile's pixels, with `outside` for those beyond the image.
     template <int Side>
-    std::array<float*, Side * Side> pixels(Index tile, float* outside) const {
+    std::array<float*, Side * Side> pixels(Corner at, float* outside) const {
         const std::size_t height = image.shape[2], width = image.shape[3];
-        const Index band = tile / across_, y = band % down_ * 4 - top_,
-                    x = tile % across_ * 4 - left_;
-        const Index corner = ((band / down_ * Index(height) + y) * Index(width) + x) * channels;
+        const Index first = offset(at.n, at.y, at.x);
         std::array<float*, Side * Side> places;
         for (int i = 0; i < Side; ++i) {
             for (int j = 0; j < Side; ++j) {
-                const bool inside = std::size_t(y + i) < height && std::size_t(x + j) < width;
+                const bool inside = std::size_t(at.y + i) < height && std::size_t(at.x + j) < width;
                 places[i * Side + j] =
-                    inside ? image.data + (corner + (i * Index(width) + j) * channels) : outside;
+                    inside ? image.data + (first + (i * Index(width) + j) * channels) : outside;
             }
         }
         return places;
     }
 
-    // Of a tile's `pixels`. A central one beyond the image gives way to its neighbour inside.
+    // Of a tile's `pixels`. The central ones are moved to lie `margin` or more inside the image.
     template <int Side>
-    bool is_even(const std::array<float*, Side * Side>& pixels, const float* outside) const {
-        constexpr int half = Side / 2;
-        int i = half, j = half;
-        while (pixels[i * Side + j] == outside) j ? --j : (--i, j = half);
-        const auto* const last = &pixels[i * Side + j];
-        const int up = i == half ? -Side : 0, back = j == half ? -1 : 0;
-        const float* const central[] = {last[up + back], last[up], last[back], *last};
+    bool is_even(Corner at, const std::array<float*, Side * Side>& pixels, Index margin) const {
+        const auto second = [&](Index start, Index length) {
+            return std::min(std::max(start + Side / 2, margin + 1),
+                            std::max(length - 1 - margin, length / 2));
+        };
+        const Index y = second(at.y, image.shape[2]), x = second(at.x, image.shape[3]);
+        const float* const last = image.data + offset(at.n, y, x);
+        const Index up = y ? offset(0, 1, 0) : 0, back = x ? channels : 0;
+        const float* const central[] = {last - up - back, last - up, last - back, last};
         return loops().winograd.is_even(channels, pixels.data(), Side * Side, central);
     }
 
     // For the tiles of an output.
     void finish(Index tile, const Epilogue& epilogue) const {
         const Index height = image.shape[2], width = image.shape[3];
-        const Index band = tile / across_, top = band % down_ * 4, x = tile % across_ * 4;
+        const auto [n, top, x] = corner(tile);
         for (Index y = top; y < std::min(top + 4, height); ++y) {
-            epilogue.apply(image.data, (band / down_ * height + y) * width + x,
-                           std::min<Index>(4, width - x));
+            epilogue.apply(image.data, (n * height + y) * width + x, std::min<Index>(4, width - x));
         }
     }
 
@@ -86,6 +94,10 @@ public:
     const Index channels, count;
 
 private:
+    Index offset(Index n, Index y, Index x) const {
+        return ((n * image.shape[2] + y) * image.shape[3] + x) * channels;
+    }
+
     const Index down_, across_, top_, left_;
 };
 
@@ -171,8 +183,8 @@ void each_plain_batch(const Tiles& in, const Tiles& out, const std::vector<char>
     std::vector<float*> pixels;
     for (Index tile = 0; tile < in.count; ++tile) {
         if (uneven[tile]) {
-            const auto from = in.pixels<6>(tile, zeros.data());
-            const auto to = out.pixels<4>(tile, nullptr);
+            const auto from = in.pixels<6>(in.corner(tile), zeros.data());
+            const auto to = out.pixels<4>(out.corner(tile), nullptr);
             for (int i = 0; i < 16; ++i) {
                 if (!to[i]) continue;
                 for (int tap = 0; tap < 9; ++tap) {
@@ -208,16 +220,17 @@ Tensor correlate(const Tensor& x, const Tensor& W, bool backward, const Tensor& 
     const Loops& simd = loops();
     blocks.run([&](Index first, Index count, Planes V, Planes M, int, const auto& each) {
         each(count, kTransformCost * C, [&](Index i, Own) {
-            const auto pixels = in.pixels<6>(first + i, blocks.zeros.data());
+            const auto at = in.corner(first + i);
+            const auto pixels = in.pixels<6>(at, blocks.zeros.data());
             simd.winograd.input(C, pixels.data(), V.at(i * C).data(), nullptr);
-            if (!in.is_even<6>(pixels, blocks.zeros.data())) uneven[first + i] = true;
+            if (!in.is_even<6>(at, pixels, 0)) uneven[first + i] = true;
         });
         each(kPoints, count * C * K / 8, [&](Index p, Own own) {
             simd.product({count, K, C, V.matrix(p), filters.matrix(p), M[p], K}, own.workspace);
         });
         each(count, kTransformCost * K, [&](Index i, Own own) {
             simd.winograd.output(K, M.at(i * K).data(),
-                                 out.pixels<4>(first + i, own.discarded).data(), bias);
+                                 out.pixels<4>(out.corner(first + i), own.discarded).data(), bias);
             if (epilogue) out.finish(first + i, *epilogue);
         });
     });
@@ -306,9 +319,11 @@ Tensor grad_weight(const Tensor& x, const Tensor& gy, const Window& w) {
     blocks.run([&](Index first, Index count, Planes V, Planes M, int thread, const auto& each) {
         each(count, kTransformCost * (C + K), [&](Index i, Own) {
             float* const zeros = blocks.zeros.data();
-            auto from = in.pixels<6>(first + i, zeros);
-            auto to = out.pixels<4>(first + i, zeros);
-            if (!in.is_even<6>(from, zeros) || !out.is_even<4>(to, zeros)) {
+            const auto source = in.corner(first + i), target = out.corner(first + i);
+            auto from = in.pixels<6>(source, zeros);
+            auto to = out.pixels<4>(target, zeros);
+            // Within two pixels of an edge, some taps do not depend on a pixel.
+            if (!in.is_even<6>(source, from, 2) || !out.is_even<4>(target, to, 2)) {
                 uneven[first + i] = true;
                 from.fill(zeros), to.fill(zeros);
             }

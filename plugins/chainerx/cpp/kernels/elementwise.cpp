@@ -9,6 +9,7 @@ constexpr Index kFewElements = 128;
 
 std::optional<DType> promoted(DType a, DType b) {
     if (a == b || a == DType::kBool || b == DType::kBool) return std::max(a, b);
+    if (a == DType::kBFloat16 || b == DType::kBFloat16) return {};
     if (is_floating(a) != is_floating(b) || a == DType::kUInt8 || b == DType::kUInt8) return {};
     return std::max(a, b);
 }
@@ -72,6 +73,7 @@ Value apply(const Call& call, int count, const Loop* loops, unsigned traits) {
             if (!array.plain || (traits & kScalar && array.size > kFewElements)) return hand_over();
             x[i] = operand_of(array, i < first ? DType::kBool : working);
         } else {
+            if (dtype == DType::kBFloat16) return hand_over();
             const bool wide = dtype == DType::kFloat16 && is_beyond_float16(call[i]);
             if (!numbers[i].set(call[i], wide ? working : *dtype)) return hand_over();
             x[i] = numbers[i].operand(working);

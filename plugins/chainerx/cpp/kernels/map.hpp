@@ -11,9 +11,8 @@ namespace kusari {
 
 // The dtype that the loops compute in.
 inline DType working_type(DType dtype) {
-    return dtype == DType::kBool      ? DType::kUInt8
-           : dtype == DType::kFloat16 ? DType::kFloat32
-                                      : dtype;
+    if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) return DType::kFloat32;
+    return dtype == DType::kBool ? DType::kUInt8 : dtype;
 }
 
 // An array or a number, and the dtype in which a loop takes or gives it.

@@ -10,7 +10,7 @@ PyTypeObject* ndarray_type;
 namespace {
 
 PyObject* first_device;
-PyObject* descriptors[kDTypes];
+PyObject* descriptors[kDTypes];  // filled in on first use
 
 // Programs use few shapes again and again, so arrays share their tuples.
 PyObject* new_shape_tuple(const Dims& shape) {
@@ -52,8 +52,10 @@ Ref own(ArrayObject* self) { return Ref::steal(reinterpret_cast<PyObject*>(self)
 
 Ref from_value(Value value, PyObject* device) {
     const Array& array = value.as_array();
-    ArrayObject* const self = new_object(Ref::steal(new_shape_tuple(array.shape)),
-                                         descriptors[int(array.dtype)], device, array.size);
+    PyObject*& dtype = descriptors[int(array.dtype)];
+    if (!dtype) dtype = descriptor_of(array.dtype).release();
+    ArrayObject* const self =
+        new_object(Ref::steal(new_shape_tuple(array.shape)), dtype, device, array.size);
     self->value = std::move(value);
     return own(self);
 }
@@ -200,7 +202,7 @@ Ref wrap_array(PyObject* array, PyObject* device) {
     const Ref plain = PyArray_CheckExact(array) ? Ref::borrow(array) : plain_view(array);
     Value value = kNumPy.unwrap(plain.get());
     if (value.is_array()) return from_value(std::move(value), device);
-    if (!PyArray_ISNUMBER(plain.array())) {
+    if (!PyArray_ISNUMBER(plain.array()) && !dtype_of(PyArray_DESCR(plain.array()))) {
         PyErr_Format(PyExc_TypeError, "%S: expected an array of numbers, got one of %S", device,
                      PyArray_DESCR(plain.array()));
         throw PythonError{};
@@ -220,7 +222,6 @@ Ref unwrap_array(ArrayObject* self) {
 }
 
 Ref make_ndarray_type() {
-    for (int i = 0; i < kDTypes; ++i) descriptors[i] = descriptor_of(DType(i)).release();
     std::vector<PyType_Slot> slots = kOperatorSlots;
     slots.insert(slots.end(),
                  {

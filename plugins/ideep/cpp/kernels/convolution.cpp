@@ -1,6 +1,6 @@
 // Convolution on channels-last images: oneDNN's direct one, with the filters repacked to what it
 // prefers, or under 'auto' Winograd's where that suits.
-#include "call.hpp"
+#include "bfloat16.hpp"
 #include "winograd.hpp"
 
 namespace kusari {
@@ -8,9 +8,9 @@ namespace {
 
 class Convolution {
 public:
-    // `filters` and `channels` are the first two lengths of W.
-    Convolution(const Window& window, Index filters, Index channels, Index groups)
-        : window(window), output(window.output(filters)), filter{filters, channels} {
+    // `filters` and `channels` are the first two lengths of W. `dtype` is that of the factors.
+    Convolution(DType dtype, const Window& window, Index filters, Index channels, Index groups)
+        : dtype(dtype), window(window), output(window.output(filters)), filter{filters, channels} {
         expect(groups > 0 && filters % groups == 0 && window.image[1] % groups == 0 &&
                    window.image[1] / groups == channels,
                "channels and filters that divide into the groups");
@@ -26,28 +26,59 @@ public:
     bool is_empty() const { return !window.image.product() || !output.product(); }
 
     bool prefers_winograd(const Call& call) const {
-        return !call.always && winograd::suits(window, filter[0], window.image[1] / filter[1]);
+        return !call.always && dtype == DType::kFloat32 &&
+               winograd::suits(window, filter[0], window.image[1] / filter[1]);
     }
 
-    // Calls create(x, W, y), with their layouts, on a miss of the cache.
-    template <class Create>
-    SharedPrimitive find(const char* kind, const Create& create) {
-        key_ = Key(kind) << window;
-        key_ << grouped_;
+    // Whether the factors go to oneDNN as they are. Its code for bfloat16 overruns buffers on
+    // unusual windows: with three axes, dilated, longer than the image, and on AMX with a stride
+    // beyond the window (its pull request 5494).
+    bool takes_factors() const {
+        if (dtype == DType::kFloat32) return true;
+        for (int axis = 0; axis < window.ksize.size(); ++axis) {
+            const Index length = window.ksize[axis];
+            if (window.dilate[axis] > 1 || length > window.image[axis + 2] ||
+                window.stride[axis] > length) {
+                return false;
+            }
+        }
+        return window.ksize.size() < 3 && has_bfloat16();
+    }
+
+    // Its code for bfloat16 multiplies in pairs, and completes one by any neighbour times zero.
+    bool may_have_leaked(const Tensor& result) const {
+        return dtype == DType::kBFloat16 && !is_finite(result);
+    }
+
+    // oneDNN skips the padding, whose zeros would make NaN of an infinity or NaN. `filters` are
+    // dense: W, or its gradient, which shows those of gy.
+    bool would_miss_nan(const Value& filters) const {
+        const auto pads = [](const Dims& d) { return *std::max_element(d.begin(), d.end()) > 0; };
+        return (pads(window.before) || pads(window.after)) && filters.is_array(DType::kFloat32) &&
+               !is_finite(Tensor(filters));
+    }
+
+    // The primitive that gives `result`, in float32: DNNL_ARG_DST, DNNL_ARG_DIFF_SRC or
+    // DNNL_ARG_DIFF_WEIGHTS.
+    SharedPrimitive find(int result, bool biased = false) {
+        key_ = Key("convolution") << window;
+        key_ << grouped_ << Index(dtype) << result << biased;
         return primitive(key_, [&](auto descriptor, auto attributes) {
-            const Layout x = image_layout(window.image), y = image_layout(output);
-            const Layout W(grouped_, dnnl_format_tag_any);
-            const Dims gaps = window.gaps();
-            return create(descriptor, +x, +W, +y, window.stride.begin(), gaps.begin(),
-                          window.before.begin(), window.after.begin(), attributes);
+            if (result == DNNL_ARG_DST) return describe(descriptor, result, biased, {}, attributes);
+            dnnl_primitive_desc_t hint;  // oneDNN describes a backward primitive from a forward one
+            dnnl_status_t status = describe(&hint, DNNL_ARG_DST, false, {}, attributes);
+            if (status != dnnl_success) return status;
+            status = describe(descriptor, result, false, hint, attributes);
+            dnnl_primitive_desc_destroy(hint);
+            return status;
         });
     }
 
     // Copy between C-contiguous filters and those of the primitive found last: into its
     // DNNL_ARG_WEIGHTS, or out of its DNNL_ARG_DIFF_WEIGHTS.
-    void repack(const Primitive& user, int role, const float* from, float* to) {
+    void repack(const Primitive& user, int role, const void* from, void* to) {
         const auto reorder = primitive(key_ << role, [&](auto descriptor, auto attributes) {
-            const Layout plain(grouped_);
+            const Layout plain(grouped_, role == DNNL_ARG_WEIGHTS ? dtype : DType::kFloat32);
             const_dnnl_memory_desc_t source = plain, target = user.layout(role);
             if (role != DNNL_ARG_WEIGHTS) std::swap(source, target);
             return dnnl_reorder_primitive_desc_create(descriptor, source, engine(), target,
@@ -56,45 +87,49 @@ public:
         reorder->run({{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
     }
 
+    const DType dtype;
     const Window window;
     const Dims output;
     Dims filter;
 
 private:
+    dnnl_status_t describe(dnnl_primitive_desc_t* descriptor, int result, bool biased,
+                           const_dnnl_primitive_desc_t hint,
+                           const_dnnl_primitive_attr_t attributes) const {
+        const auto type = [&](int role) { return role == result ? DType::kFloat32 : dtype; };
+        const Layout x = image_layout(window.image, type(DNNL_ARG_DIFF_SRC));
+        const Layout y = image_layout(output, type(DNNL_ARG_DST)), b({filter[0]});
+        const Layout W(grouped_, dnnl_format_tag_any, type(DNNL_ARG_DIFF_WEIGHTS));
+        const Dims gaps = window.gaps();
+        const Index *stride = window.stride.begin(), *before = window.before.begin(),
+                    *after = window.after.begin();
+        if (result == DNNL_ARG_DST) {
+            return dnnl_convolution_forward_primitive_desc_create(
+                descriptor, engine(), dnnl_forward_training, dnnl_convolution_direct, x, W,
+                biased ? +b : nullptr, y, stride, gaps.begin(), before, after, attributes);
+        }
+        if (result == DNNL_ARG_DIFF_SRC) {
+            return dnnl_convolution_backward_data_primitive_desc_create(
+                descriptor, engine(), dnnl_convolution_direct, x, W, y, stride, gaps.begin(),
+                before, after, hint, attributes);
+        }
+        return dnnl_convolution_backward_weights_primitive_desc_create(
+            descriptor, engine(), dnnl_convolution_direct, x, W, nullptr, y, stride, gaps.begin(),
+            before, after, hint, attributes);
+    }
+
     Dims grouped_;
     Key key_{""};
 };
 
-Convolution with_filters(const Window& window, const Tensor& W, Index groups) {
-    Convolution convolution(window, W.shape[0], W.shape[1], groups);
+Convolution with_filters(const Window& window, const Array& W, Index groups) {
+    Convolution convolution(W.dtype, window, W.shape[0], W.shape[1], groups);
     expect(W.shape == convolution.filter, "filters of the window's size");
     return convolution;
 }
 
-dnnl_status_t describe_forward(dnnl_primitive_desc_t* descriptor, dnnl_prop_kind_t purpose,
-                               const_dnnl_memory_desc_t x, const_dnnl_memory_desc_t W,
-                               const_dnnl_memory_desc_t b, const_dnnl_memory_desc_t y,
-                               const Index* stride, const Index* gaps, const Index* before,
-                               const Index* after, const_dnnl_primitive_attr_t attributes) {
-    return dnnl_convolution_forward_primitive_desc_create(descriptor, engine(), purpose,
-                                                          dnnl_convolution_direct, x, W, b, y,
-                                                          stride, gaps, before, after, attributes);
-}
-
-// oneDNN describes a backward primitive from a forward one.
-template <class Describe>
-auto after_forward(Describe describe) {
-    return [=](auto descriptor, auto x, auto W, auto y, auto stride, auto gaps, auto before,
-               auto after, auto attributes) {
-        dnnl_primitive_desc_t hint;
-        dnnl_status_t status = describe_forward(&hint, dnnl_forward_training, x, W, nullptr, y,
-                                                stride, gaps, before, after, attributes);
-        if (status != dnnl_success) return status;
-        status = describe(descriptor, x, W, y, stride, gaps, before, after, hint, attributes);
-        dnnl_primitive_desc_destroy(hint);
-        return status;
-    };
-}
+Value image_factor(const Value& x) { return dense_factor(x, channels_last(x.as_array().ndim())); }
+const void* data_of(const Value& x) { return x.as_array().data; }
 
 // Filters as the primitive that they were packed for wants them.
 struct Packed {
@@ -103,8 +138,8 @@ struct Packed {
     const Scratch values;
 };
 
-// The filters in `memo` if they suit, else new ones, which take their place.
-Shared<Box<Packed>> packed_filters(Convolution& plan, const SharedPrimitive& user, const Tensor& W,
+// The filters in `memo` if they suit, else new ones, which take their place. Null to pass on.
+Shared<Box<Packed>> packed_filters(Convolution& plan, const SharedPrimitive& user, const Value& W,
                                    Memo* memo) {
     constexpr const char* key = "ideep filters";
     const auto known = memo ? memo->find<Packed>(key) : Shared<Box<Packed>>();
@@ -112,8 +147,10 @@ Shared<Box<Packed>> packed_filters(Convolution& plan, const SharedPrimitive& use
                                         user->layout(DNNL_ARG_WEIGHTS))) {
         return known;
     }
+    const Value plain = dense_factor(W, c_order(plan.filter.size()));
+    if (plan.would_miss_nan(plain)) return {};
     const auto packed = boxed<Packed>(user);
-    plan.repack(*user, DNNL_ARG_WEIGHTS, dense(W).data, packed->value.values.data());
+    plan.repack(*user, DNNL_ARG_WEIGHTS, data_of(plain), packed->value.values.data());
     if (memo) memo->keep(key, packed);
     return packed;
 }
@@ -129,8 +166,7 @@ Tensor winograd_filters(const Tensor& W, Memo* memo) {
 
 // oneDNN's forward pass is five times slower on groups narrower than a vector. Neighbours among
 // them run as one group, whose filters are zero outside their own channels. That takes a finite x.
-Index groups_to_merge(const Tensor& W, Index groups) {
-    const Index channels = W.shape[1];
+Index groups_to_merge(Index channels, Index groups) {
     return (channels == 2 || channels == 4) && groups % (8 / channels) == 0 ? 8 / channels : 1;
 }
 
@@ -148,41 +184,43 @@ Tensor merged_filters(const Tensor& given, Index groups, Index merged) {
 }
 
 // With `finishes`, an epilogue follows the memo in the call.
-Value convolve(const Call& call, const Tensor& W, Index groups, Memo* memo, bool finishes = false) {
-    Tensor x = call.input(0);
-    Convolution plan = with_filters({call[3], x.shape}, W, groups);
-    const Tensor b = call.optional_vector(2, W.shape[0]);
-    if (plan.is_empty()) return hand_over();
-    x = dense_image(x);
-    const Index merged = groups_to_merge(W, groups);
-    if (merged > 1 && !call.always && is_finite(x)) {
-        return convolve(call, merged_filters(W, groups, merged), groups / merged, memo, finishes);
+Value convolve(const Call& call, Index groups, Memo* memo, bool finishes = false) {
+    const Value& W = call[1];
+    Convolution plan =
+        with_filters({call[3], factor_of(call, 0).shape}, factor_of(call, 1), groups);
+    const Tensor b = call.optional_vector(2, plan.filter[0]);
+    const Index merged = call.always ? 1 : groups_to_merge(plan.filter[1], groups);
+    if (plan.is_empty() || !plan.takes_factors() || (merged > 1 && plan.dtype != DType::kFloat32)) {
+        return hand_over();
+    }
+    const Value x = image_factor(call[0]);
+    if (merged > 1 && is_finite(Tensor(x))) {
+        Value args[kMaxArity] = {x, merged_filters(Tensor(W), groups, merged)};
+        std::copy(call.args + 2, call.args + (finishes ? 9 : 4), args + 2);
+        return convolve({args}, groups / merged, memo, finishes);
     }
     std::optional<Epilogue> epilogue;
     if (finishes) epilogue.emplace(call, 6, plan.output);
-    if (const Tensor U = plan.prefers_winograd(call) ? winograd_filters(W, memo) : Tensor{}) {
-        return winograd::convolve(x, W, U, b.data, plan.window, epilogue ? &*epilogue : nullptr);
+    if (plan.prefers_winograd(call)) {
+        if (const Tensor U = winograd_filters(Tensor(W), memo)) {
+            return winograd::convolve(Tensor(x), Tensor(W), U, b.data, plan.window,
+                                      epilogue ? &*epilogue : nullptr);
+        }
     }
-    const auto forward =
-        plan.find(b ? "biased convolution" : "convolution",
-                  [&](auto descriptor, auto src, auto filter, auto... rest) {
-                      const Layout bias({W.shape[0]});
-                      return describe_forward(descriptor, dnnl_forward_training, src, filter,
-                                              b ? +bias : nullptr, rest...);
-                  });
+    const auto forward = plan.find(DNNL_ARG_DST, bool(b));
     const auto packed = packed_filters(plan, forward, W, memo);
+    if (!packed) return hand_over();
     Tensor y = empty_image(plan.output);
-    forward->run({{DNNL_ARG_SRC, dense_image(x).data},
+    forward->run({{DNNL_ARG_SRC, data_of(x)},
                   {DNNL_ARG_WEIGHTS, packed->value.values.data()},
                   {DNNL_ARG_BIAS, b.data},
                   {DNNL_ARG_DST, y.data}});
+    if (plan.may_have_leaked(y)) return hand_over();
     if (epilogue) epilogue->apply(y);
     return y.owner;
 }
 
-Value convolution(const Call& call) {
-    return convolve(call, call.input(1), call.integer(4), nullptr);
-}
+Value convolution(const Call& call) { return convolve(call, call.integer(4), nullptr); }
 
 Memo* memo_of(const Value& value) {
     if (value.kind() != Kind::kMemo) throw Invalid{Error::kType, "a dict as the memo"};
@@ -190,65 +228,78 @@ Memo* memo_of(const Value& value) {
 }
 
 Value fixed_convolution(const Call& call) {
-    return convolve(call, call.input(1), call.integer(4), memo_of(call[5]));
+    return convolve(call, call.integer(4), memo_of(call[5]));
 }
 
 Value convolution_epilogue(const Call& call) {
     Memo* const memo = call[5].is_none() ? nullptr : memo_of(call[5]);
-    return convolve(call, call.input(1), call.integer(4), memo, true);
+    return convolve(call, call.integer(4), memo, true);
 }
 
 Value convolution_grad_input(const Call& call) {
-    const Tensor gy = call.input(0), W = call.input(1);
-    Convolution plan = with_filters({call[3], dims_of(call[2])}, W, call.integer(4));
-    expect(gy.shape == plan.output, "a gy of the output's shape");
-    if (plan.is_empty()) return hand_over();
-    if (const Tensor U = plan.prefers_winograd(call) ? winograd::transformed(W, true) : Tensor{}) {
-        return winograd::grad_input(gy, W, U, plan.window);
+    const Value &gy = call[0], &W = call[1];
+    Convolution plan =
+        with_filters({call[3], dims_of(call[2])}, factor_of(call, 1), call.integer(4));
+    expect(factor_of(call, 0).shape == plan.output, "a gy of the output's shape");
+    if (plan.is_empty() || !plan.takes_factors()) return hand_over();
+    if (plan.prefers_winograd(call)) {
+        if (const Tensor U = winograd::transformed(Tensor(W), true)) {
+            return winograd::grad_input(Tensor(gy), Tensor(W), U, plan.window);
+        }
     }
-    const auto backward =
-        plan.find("convolution_grad_input", after_forward([](auto descriptor, auto... rest) {
-                      return dnnl_convolution_backward_data_primitive_desc_create(
-                          descriptor, engine(), dnnl_convolution_direct, rest...);
-                  }));
-    const Scratch packed(backward->bytes(DNNL_ARG_WEIGHTS));
-    plan.repack(*backward, DNNL_ARG_WEIGHTS, dense(W).data, packed.data());
+    const auto backward = plan.find(DNNL_ARG_DIFF_SRC);
+    const auto packed = packed_filters(plan, backward, W, nullptr);
+    if (!packed) return hand_over();
     Tensor gx = empty_image(plan.window.image);
-    backward->run({{DNNL_ARG_DIFF_DST, dense_image(gy).data},
-                   {DNNL_ARG_WEIGHTS, packed.data()},
+    backward->run({{DNNL_ARG_DIFF_DST, data_of(image_factor(gy))},
+                   {DNNL_ARG_WEIGHTS, packed->value.values.data()},
                    {DNNL_ARG_DIFF_SRC, gx.data}});
-    return gx.owner;
+    return plan.may_have_leaked(gx) ? hand_over() : gx.owner;
+}
+
+// For 1x1 filters, cut x down to the pixels that they meet, so that the stride is 1. oneDNN would
+// make the same copy, but writes it past the end of its working memory (its issue 6035).
+void drop_skipped_pixels(Value& x, Window& w) {
+    Window plain = w;
+    Dims strides = x.as_array().strides;
+    for (int axis = 0; axis < w.ksize.size(); ++axis) {
+        const Index last = (w.positions[axis] - 1) * w.stride[axis];
+        if (w.ksize[axis] > 1 || w.before[axis] || last >= w.image[axis + 2]) return;
+        strides[axis + 2] *= w.stride[axis];
+        plain.image[axis + 2] = w.positions[axis];
+        plain.stride[axis] = 1, plain.after[axis] = 0;
+    }
+    x = new_view(x, 0, plain.image, strides);
+    w = plain;
 }
 
 Value convolution_grad_weight(const Call& call) {
-    const Tensor x = call.input(0), gy = call.input(1);
-    const Window window(call[2], x.shape);
+    Value x = call[0];
+    Window window(call[2], factor_of(call, 0).shape);
+    drop_skipped_pixels(x, window);
+    const Array& gy = factor_of(call, 1);
     const Index groups = call.integer(3);
-    Convolution plan(window, gy.shape[1], groups > 0 ? x.shape[1] / groups : 0, groups);
+    Convolution plan(gy.dtype, window, gy.shape[1], groups > 0 ? window.image[1] / groups : 0,
+                     groups);
     expect(gy.shape == plan.output, "a gy of the output's shape");
-    if (plan.is_empty()) return hand_over();
-    if (plan.prefers_winograd(call)) return winograd::grad_weight(x, gy, window).owner;
+    if (plan.is_empty() || !plan.takes_factors()) return hand_over();
+    if (plan.prefers_winograd(call)) return winograd::grad_weight(Tensor(x), call.input(1), window);
     Tensor gW = empty(plan.filter);
-    const auto backward = plan.find(
-        "convolution_grad_weight",
-        after_forward([](auto descriptor, auto src, auto filter, auto... rest) {
-            return dnnl_convolution_backward_weights_primitive_desc_create(
-                descriptor, engine(), dnnl_convolution_direct, src, filter, nullptr, rest...);
-        }));
+    const auto backward = plan.find(DNNL_ARG_DIFF_WEIGHTS);
     const Scratch packed(backward->bytes(DNNL_ARG_DIFF_WEIGHTS));
-    backward->run({{DNNL_ARG_SRC, dense_image(x).data},
-                   {DNNL_ARG_DIFF_DST, dense_image(gy).data},
+    backward->run({{DNNL_ARG_SRC, data_of(image_factor(x))},
+                   {DNNL_ARG_DIFF_DST, data_of(image_factor(call[1]))},
                    {DNNL_ARG_DIFF_WEIGHTS, packed.data()}});
     plan.repack(*backward, DNNL_ARG_DIFF_WEIGHTS, packed.data(), gW.data);
-    return gW.owner;
+    return plan.may_have_leaked(gW) || plan.would_miss_nan(gW) ? hand_over() : gW.owner;
 }
 
 const Registration registration{
-    {"convolution", 5, convolution},
-    {"fixed_convolution", 6, fixed_convolution},
-    {"convolution_epilogue", 9, convolution_epilogue},
-    {"convolution_grad_input", 5, convolution_grad_input},
-    {"convolution_grad_weight", 4, convolution_grad_weight},
+    product_kernel<convolution, 5>("convolution"),
+    product_kernel<fixed_convolution, 6>("fixed_convolution"),
+    product_kernel<convolution_epilogue, 9>("convolution_epilogue"),
+    product_kernel<convolution_grad_input, 5>("convolution_grad_input"),
+    product_kernel<convolution_grad_weight, 4>("convolution_grad_weight"),
 };
 
 }  // namespace
