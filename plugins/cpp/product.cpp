@@ -185,7 +185,8 @@ Value multiply_bfloat16(const Value& left, const Value& right, const float* bias
     const bool small = m <= kFewRows || double(m) * n * k <= kSmallProduct;
     if (primitives && (always || !small) && primitives->multiply_bfloat16(p)) return c;
     const Tensor wide(widened(x));
-    if (m > kFewRows) return multiply(wide, Tensor(widened(y)), bias, always);
+    if (m > kFewRows || std::min(n, k) < 64)
+        return multiply(wide, Tensor(widened(y)), bias, always);
     const Tensor rows = dense(wide);
     multiply_on_threads({m, n, k, {rows.data, k, 1}, p.b, c.data, n, bias}, loops().mixed_product);
     return c;

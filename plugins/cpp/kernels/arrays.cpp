@@ -19,12 +19,13 @@ Value full(const Call& call) {
     return y.owner;
 }
 
-// Between float32 and bfloat16, where NumPy's loop is slow.
+// Among float32 and bfloat16, where NumPy's loop is slow.
 Value astype(const Call& call) {
     if (!call[0].is_array() || !call[0].as_array().plain || call[1].kind() != Kind::kDType) {
         return hand_over();
     }
     const DType from = call[0].as_array().dtype, to = call[1].as_dtype();
+    if (from == DType::kFloat32 && to == from) return copy_of(call.input(0), call.array(0).order());
     if (from == DType::kFloat32 && to == DType::kBFloat16) return narrowed(call[0]);
     if (from == DType::kBFloat16 && to == DType::kFloat32) return widened(call[0]);
     return hand_over();
