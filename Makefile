@@ -42,7 +42,7 @@ WITH_MLX := PYTHONPATH=$(abspath $(VENV)/mlx)
 test: compiled
 	$(PY) -m pytest $(ARGS)
 
-# `make test` takes the widest set. Each entry is a flag of the processor, and the next set below it.
+# `make test` takes the widest set. Each entry is a processor flag, and the next set below it.
 check-isas: compiled
 	@for entry in avx512_bf16:AVX512_CORE avx512vl:AVX2 avx2:SSE41; do \
 		grep -qsw $${entry%:*} /proc/cpuinfo || continue; \
