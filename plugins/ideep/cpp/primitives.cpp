@@ -22,6 +22,10 @@ Layout layout_of(Norm norm, const Tensor& x) {
     return image_layout({x.shape[0], x.shape[1], 1, x.size / x.shape[0] / x.shape[1]});
 }
 
+bool is_too_large(const Tensor& x) {
+    return x.size >= kLargest || x.size / x.shape[1] > kMostTerms || x.shape[1] > kMostTerms;
+}
+
 dnnl_status_t describe_forward(dnnl_primitive_desc_t* descriptor, Norm norm, const Tensor& x,
                                float eps, const_dnnl_primitive_attr_t attributes) {
     const Layout data = layout_of(norm, x);
@@ -63,7 +67,7 @@ bool activate(Activation activation, float alpha, const Tensor& x, const Tensor&
 
 bool normalize(Norm norm, const Tensor& x, const float* gamma, const float* beta, float eps,
                float* mean, float* variance, const Tensor& y) {
-    if (x.size >= kLargest) return false;
+    if (is_too_large(x)) return false;
     const auto forward =
         tuned_primitive(Key("normalization") << Index(norm) << x.shape << bits_of(eps),
                         [&](auto descriptor, auto attributes) {
@@ -81,7 +85,7 @@ bool normalize(Norm norm, const Tensor& x, const float* gamma, const float* beta
 
 bool normalize_grad(Norm norm, const Tensor& x, const float* gamma, const Tensor& gy,
                     const float* mean, std::vector<float> inv_std, const NormGradients& results) {
-    if (x.size >= kLargest) return false;
+    if (is_too_large(x)) return false;
     const auto backward = tuned_primitive(
         Key("normalization_grad") << Index(norm) << x.shape, [&](auto descriptor, auto attributes) {
             dnnl_primitive_desc_t hint;
@@ -113,29 +117,40 @@ bool normalize_grad(Norm norm, const Tensor& x, const float* gamma, const Tensor
     return true;
 }
 
-void multiply(const Product& p) {
-    if (std::max({p.m, p.n, p.k}) >= INT32_MAX) throw Unsupported{"an axis too long for oneDNN"};
-    const Matrix &a = p.a, &b = p.b;
+template <class T>
+bool multiply_as(DType dtype, const ProductOf<T, T>& p) {
+    if (std::max({p.m, p.n, p.k}) >= INT32_MAX) return false;
+    const MatrixOf<T>&a = p.a, &b = p.b;
     const Dims strides{a.row, a.column, b.row, b.column};
-    const auto matmul =
-        primitive(Key("matmul") << p.m << p.n << p.k << strides << (p.start != nullptr),
-                  [&](auto descriptor, auto attributes) {
-                      const Layout bias({1, p.n});
-                      return dnnl_matmul_primitive_desc_create(
-                          descriptor, engine(), Layout({p.m, p.k}, {a.row, a.column}),
-                          Layout({p.k, p.n}, {b.row, b.column}), p.start ? +bias : nullptr,
-                          Layout({p.m, p.n}), attributes);
-                  });
+    const auto matmul = tuned_primitive(
+        Key("matmul") << Index(dtype) << p.m << p.n << p.k << strides << (p.start != nullptr),
+        [&](auto descriptor, auto attributes) {
+            const Layout bias({1, p.n});
+            return dnnl_matmul_primitive_desc_create(
+                descriptor, engine(), Layout({p.m, p.k}, {a.row, a.column}, dtype),
+                Layout({p.k, p.n}, {b.row, b.column}, dtype), p.start ? +bias : nullptr,
+                Layout({p.m, p.n}), attributes);
+        });
+    if (!matmul) return false;
     matmul->run({{DNNL_ARG_SRC, a.data},
                  {DNNL_ARG_WEIGHTS, b.data},
                  {DNNL_ARG_BIAS, p.start},
                  {DNNL_ARG_DST, p.c}});
+    return true;
+}
+
+void multiply(const Product& p) {
+    if (!multiply_as(DType::kFloat32, p)) throw Unsupported{kNotTuned};
+}
+
+bool multiply_bfloat16(const ProductOf<BFloat16, BFloat16>& p) {
+    return has_bfloat16() && multiply_as(DType::kBFloat16, p);
 }
 
 }  // namespace
 
 void use_onednn() {
-    static const Primitives table{activate, normalize, normalize_grad, multiply};
+    static const Primitives table{activate, normalize, normalize_grad, multiply, multiply_bfloat16};
     primitives = &table;
 }
 

@@ -9,6 +9,7 @@ constexpr Index kFewElements = 128;
 
 std::optional<DType> promoted(DType a, DType b) {
     if (a == b || a == DType::kBool || b == DType::kBool) return std::max(a, b);
+    if (a == DType::kBFloat16 || b == DType::kBFloat16) return {};
     if (is_floating(a) != is_floating(b) || a == DType::kUInt8 || b == DType::kUInt8) return {};
     return std::max(a, b);
 }
@@ -23,6 +24,12 @@ std::optional<DType> common_type(const Value* x, int count) {
         if (!(dtype = promoted(dtype.value_or(own), own))) return {};
     }
     return dtype == DType::kBool && std::any_of(x, x + count, is_weak) ? std::nullopt : dtype;
+}
+
+// Whether float16 would make an infinity of it, or zero, or keep only some of its digits.
+bool is_beyond_float16(const Value& number) {
+    const double size = std::abs(number.as_real());
+    return size > 65504 || size < 0x1p-14;
 }
 
 enum Trait : unsigned {
@@ -66,7 +73,9 @@ Value apply(const Call& call, int count, const Loop* loops, unsigned traits) {
             if (!array.plain || (traits & kScalar && array.size > kFewElements)) return hand_over();
             x[i] = operand_of(array, i < first ? DType::kBool : working);
         } else {
-            if (!numbers[i].set(call[i], *dtype)) return hand_over();
+            if (dtype == DType::kBFloat16) return hand_over();
+            const bool wide = dtype == DType::kFloat16 && is_beyond_float16(call[i]);
+            if (!numbers[i].set(call[i], wide ? working : *dtype)) return hand_over();
             x[i] = numbers[i].operand(working);
         }
     }
