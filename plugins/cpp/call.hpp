@@ -91,6 +91,7 @@ struct Bound {
         if (kernel->screened != kUnscreened && !args[kernel->screened].is_array(DType::kFloat32)) {
             if (const char* why = dtype_reason(args[kernel->screened])) return Value::passed(why);
         }
+        const SteadyTeam team;
         try {
             return kernel->run({args, always, consumes});
         } catch (const Unsupported& unsupported) {

@@ -14,11 +14,14 @@ static std::atomic<int> chosen_count = 0;
 // oneDNN shares out its work for as many threads as it asks for, and waits for all of them. So this
 // asks for no more than OpenMP can grant, and leaves it no choice of granting fewer.
 int thread_count() {
+    int& steady = SteadyTeam::size;
+    if (steady > 0) return steady;
     const int chosen = chosen_count, asked = omp_get_max_threads();
     const int limit = omp_get_max_active_levels() ? omp_get_thread_limit() : 1;
     const int count = std::min(chosen ? chosen : asked, limit);
     if (count != asked) omp_set_num_threads(count);
     if (omp_get_dynamic()) omp_set_dynamic(0);
+    if (steady == SteadyTeam::kUndecided) steady = count;
     return count;
 }
 

@@ -16,6 +16,26 @@ constexpr Index kParallelWork = 1 << 15;
 int thread_count();
 void set_thread_count(int count);
 
+// While one lives, thread_count() repeats its first answer. So a kernel that has made room for each
+// thread gets no more of them, whatever another thread sets meanwhile.
+class SteadyTeam {
+public:
+    SteadyTeam() : place_(size), outermost_(!place_) {
+        if (outermost_) place_ = kUndecided;
+    }
+    SteadyTeam(const SteadyTeam&) = delete;
+    ~SteadyTeam() {
+        if (outermost_) place_ = 0;
+    }
+
+    static constexpr int kUndecided = -1;
+    static inline thread_local int size = 0;
+
+private:
+    int& place_;
+    const bool outermost_;
+};
+
 // Have each fork stop the workers first: a child would wait for them forever.
 void guard_forks();
 

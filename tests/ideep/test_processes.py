@@ -90,6 +90,24 @@ def test_results_are_whole_when_openmp_would_grant_fewer_threads(setting):
     )
 
 
+def test_the_number_of_threads_may_change_during_a_kernel():
+    run_python("""
+    import threading
+    done, image, filters = threading.Event(), ones(4, 32, 24, 24), ones(32, 32, 3, 3)
+
+    def switch():
+        while not done.wait(0.0002):
+            kusari.set_num_threads(1 if kusari.get_num_threads() > 1 else 6)
+
+    threading.Thread(target=switch, daemon=True).start()
+    for _ in range(150):
+        W = kusari.Variable(filters)
+        F.sum(F.convolution_2d(image, W)).backward()
+        numpy.testing.assert_allclose(W.grad, 4 * 22 * 22, 1e-4)
+    done.set()
+    """)
+
+
 def test_the_pool_is_reused_and_bounded():
     run_python("""
     x = ones(1 << 18)

@@ -18,7 +18,7 @@ from kusari.configuration import config, get_dtype
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.registry import is_array
 from kusari.dtypes import DType, is_float
-from kusari.initializer import NaN
+from kusari.initializer import NaN, fill
 from kusari.link_hook import LinkCall, LinkHook
 from kusari.serializer import AbstractSerializer, Deserializer
 
@@ -327,7 +327,7 @@ class Link(DeviceResident):
                         serializer.restore_on_failure(twin)
                         twin._node = copy.copy(twin.node)  # the shapeless one may have to return
                 param.initialize(stored.shape)
-                backend.copyto(param.array, stored)
+                fill(param.array, stored)
         for name in sorted(self._persistent):
             held = attributes[name]
             stored = serializer(name, held)
