@@ -64,6 +64,7 @@ def test_doctor_is_the_default_and_prints_the_runtime_info(capsys):
 
 def test_check_passes_its_arguments_and_its_status_on(sandbox):
     sandbox.plugin("box", BOX, "BoxDevice.table = t = KernelTable('box'); t['neg'] = lambda x: x")
+    sandbox.link("ml_dtypes")
     for kernel, status, word in (("exp", 0, "1 inherited"), ("neg", 1, "1 wrong")):
         done = sandbox.python("-m", "kusari", "check", "@box", "-k", kernel)
         assert (done.returncode, done.stdout.splitlines()[-1]) == (status, f"@box: {word}")

@@ -14,7 +14,7 @@ from kusari.autograd.op import Op
 from kusari.autograd.variable import Variable, as_variable
 from kusari.configuration import config, using_config
 from kusari.devices.device import Backend, Collectives, Device, Overlay
-from kusari.devices.dispatch import kernels_of
+from kusari.devices.dispatch import DeviceKernels, kernels_of
 from kusari.devices.registry import array_kernels, device_of, get_device
 from kusari.dtypes import accumulator_dtype, dtype_kind, dtype_of, is_bfloat16, is_float, is_half
 from kusari.errors import BackendUnavailable, DeviceMismatch, IndexOutOfRange, InvalidType
@@ -43,6 +43,7 @@ __all__ = [
     "Collectives",
     "Declaration",
     "Device",
+    "DeviceKernels",
     "DeviceMismatch",
     "Executor",
     "Flag",

@@ -66,6 +66,7 @@ class HostLauncher(Launcher):
     """A captured launch keeps only addresses, as a graph does; and freed memory is spoilt."""
 
     xp = numpy
+    from_host = to_host = staticmethod(numpy.array)
 
     def __init__(self, folder):
         super().__init__()
@@ -170,6 +171,14 @@ class HostLauncher(Launcher):
 
         self.enqueue(work)
         return True
+
+    @property
+    def random_key(self):
+        return numpy.random.get_state()
+
+    @random_key.setter
+    def random_key(self, state):
+        numpy.random.set_state(state)
 
     def next_seed(self):
         return int(numpy.random.randint(2**62))

@@ -34,6 +34,7 @@ class CupyLauncher(Launcher):
 
     xp = cupy
     allocate = staticmethod(cupy.cuda.alloc)
+    from_host, to_host = staticmethod(cupy.array), staticmethod(cupy.asnumpy)
     address = staticmethod(operator.attrgetter("data.ptr"))  # type: ignore[assignment]
 
     def __init__(self, index: int) -> None:
@@ -64,7 +65,7 @@ class CupyLauncher(Launcher):
         self, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool, bias: Array = None
     ) -> bool:
         session, stream = self._blas.value, cupy.cuda.get_current_stream().ptr
-        dtypes, batch = (a.dtype, c.dtype), gemm.batch
+        dtypes, batch, parts = (a.dtype, c.dtype), gemm.batch, []
         for first in range(0, batch, _MOST_MATRICES):
             addresses = (
                 a.data.ptr + first * gemm.a.batch_step * a.itemsize,
@@ -76,10 +77,10 @@ class CupyLauncher(Launcher):
             alignments = tuple([math.gcd(address, 16) for address in addresses])
             product = session.product(gemm, dtypes, alignments, tf32, bias is not None)
             if product is None:
-                if bias is None:
-                    raise RuntimeError(f"matmul: cuBLAS has no algorithm for {a.dtype} and {gemm}")
                 return False
-            self.keep(session)
+            parts.append((product, addresses))
+        self.keep(session)
+        for product, addresses in parts:
             workspace = self.allocate(product.workspace) if product.workspace else None
             product.run(
                 *(session.handle.value, addresses, (scale, gemm.accumulates)),

@@ -9,7 +9,7 @@ from kusari_cuda.options import Options
 def build_table(parent: KernelTable, gpu: Launcher, options: Options) -> KernelTable:
     """The cuDNN kernels for one GPU. Raises ``BackendUnavailable`` where there is no cuDNN."""
     library.load()
-    from kusari_cuda.dnn import attention, batch_norm, convolution, recurrent, session
+    from kusari_cuda.dnn import attention, batch_norm, convolution, recurrent, session, vetting
 
     table, sessions = KernelTable("cudnn", parent), session.sessions_of(gpu)
     families = [attention, convolution, recurrent]
@@ -17,4 +17,5 @@ def build_table(parent: KernelTable, gpu: Launcher, options: Options) -> KernelT
         families.append(batch_norm)  # otherwise the plugin's own kernels are the faster
     for family in families:
         family.register(table, gpu, sessions, options)
+    vetting.put_on_trial(table, gpu)
     return table

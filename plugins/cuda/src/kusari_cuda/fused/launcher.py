@@ -14,6 +14,7 @@ import numpy
 from kusari.extend import Array, Shape
 from kusari_cuda.fused import layout, sources
 from kusari_cuda.fused.index_report import IndexReport
+from kusari_cuda.trials import Trials
 
 FLOAT32 = numpy.dtype(numpy.float32)
 THREADS = 256
@@ -71,10 +72,12 @@ class Launcher:
         generated: :meth:`compile`, with a cache.
         thread: Has the ``capture`` that this thread's launches now go into, if any.
         graph_lock: Held while a graph is captured or launched.
+        random_key: What the next seed comes from.
     """
 
     xp: Any
     index_report: IndexReport
+    random_key: int
     takes_long_arguments = True
 
     def __init__(self) -> None:
@@ -82,6 +85,7 @@ class Launcher:
         self.generated = functools.cache(self.compile)
         self._launches = itertools.count()
         self.thread, self.graph_lock = _Thread(), threading.RLock()
+        self.trials = Trials(lambda: self.thread.capture is not None or self.is_captured_by_user())
 
     def empty(self, shape: Shape, dtype: Any, strides: Shape | None = None) -> Array:
         """A new array with dense strides; C order by default."""
@@ -89,6 +93,14 @@ class Launcher:
 
     def allocate(self, size: int) -> Any:
         """So many bytes that only kernels will see, which come cheaper than an array."""
+        raise NotImplementedError
+
+    def from_host(self, array: Array) -> Array:
+        """A copy of a NumPy array, for a trial."""
+        raise NotImplementedError
+
+    def to_host(self, array: Array) -> Array:
+        """The reverse. It leaves late errors for their time."""
         raise NotImplementedError
 
     def address(self, array: Array) -> int:
@@ -116,8 +128,8 @@ class Launcher:
     ) -> bool:
         """Store ``scale`` times the products in the memory of ``c``, or add them to it.
 
-        ``c`` may be float32 beside 16-bit factors. If it cannot add the ``bias`` to each row, it
-        does nothing and returns false.
+        ``c`` may be float32 beside 16-bit factors. ``bias`` is added to each row. If it has no way
+        to do all that, it does nothing and returns false.
         """
         raise NotImplementedError
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy
 
 from kusari.extend import Array, KernelTable, Shape, Window, is_float
-from kusari_cuda.fused import columns, layout
+from kusari_cuda.fused import columns, gemms, layout
 from kusari_cuda.fused.launcher import FLOAT32, Gemm, Launcher, Matrices
 from kusari_cuda.options import Options
 
@@ -102,16 +102,7 @@ def multiply(
         into = gpu.empty(shape, dtype or a.dtype)
     else:
         gemm = gemm._replace(step=into.strides[-3] // a.itemsize, accumulates=accumulates)
-    return _with_bias(gpu, gemm, into, a, b, scale, tf32, bias)
-
-
-def _with_bias(
-    gpu: Launcher, gemm: Gemm, c: Array, a: Array, b: Array, scale: float, tf32: bool, bias: Array
-) -> Array:
-    if bias is None or not gpu.gemm(gemm, c, a, b, scale, tf32, gpu.packed(bias)):
-        gpu.gemm(gemm, c, a, b, scale, tf32)
-        columns.add_bias(gpu, c, bias)
-    return c
+    return gemms.run(gpu, gemm, into, a, b, scale, tf32, bias)
 
 
 def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
@@ -143,7 +134,7 @@ def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
         y = gpu.empty_packed((batch, channels, *size), image.dtype, 1)
         operands = Matrices(False, inputs, 0), Matrices(transposed, W.shape[1], 0)
         gemm = Gemm(image.size // inputs, channels, inputs, 1, *operands)
-        return _with_bias(gpu, gemm, y, gpu.packed(image, 1), gpu.packed(W), 1.0, tf32, b)
+        return gemms.run(gpu, gemm, y, gpu.packed(image, 1), gpu.packed(W), 1.0, tf32, b)
 
     @table.kernel
     def convolution(x: Array, W: Array, b: Array | None, window: Window, groups: int) -> Any:
@@ -167,5 +158,4 @@ def register(table: KernelTable, gpu: Launcher, options: Options) -> None:
         gW = gpu.empty((outputs, inputs, *window.ksize), x.dtype)
         operands = Matrices(True, outputs, 0), Matrices(False, inputs, 0)
         gemm = Gemm(outputs, inputs, x.size // inputs, 1, *operands)
-        gpu.gemm(gemm, gW, gpu.packed(gy, 1), gpu.packed(x, 1), 1.0, tf32)
-        return gW
+        return gemms.run(gpu, gemm, gW, gpu.packed(gy, 1), gpu.packed(x, 1), 1.0, tf32)

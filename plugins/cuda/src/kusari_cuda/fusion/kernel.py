@@ -5,49 +5,53 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from kusari.extend import Array, Call, Shape, Value, is_float
+from kusari.extend import Array, Call, Plan, Shape, Value, is_float
 from kusari_cuda.fused import layout
 from kusari_cuda.fused.launcher import Launcher
-from kusari_cuda.fusion import matrices
+from kusari_cuda.fusion import launching, matrices
 from kusari_cuda.fusion.operations import COMPARISONS, Form, kind_of, operands_of
-from kusari_cuda.fusion.program import Program, Step, source
+from kusari_cuda.fusion.program import Program, Step
 
 
 class _Kernel:
-    """A program for arrays of fixed shapes, and of any strides."""
+    """A program for arrays of fixed shapes, and of any strides.
+
+    Args:
+        unfused: The same work call by call, for a kernel that has failed its trial.
+    """
 
     def __init__(
-        self, gpu: Launcher, program: Program, form: Form, numbers: list[Any], results: list[Value]
+        self, gpu: Launcher, program: Program, form: Form, numbers: list[Any], unfused: Plan
     ) -> None:
         self._gpu, self._program, self._form, self._numbers = gpu, program, form, numbers
-        self._shapes: tuple[Shape, ...] = tuple(value.shape or () for value in results)
-        self._dtypes = [value.dtype for value in results]
-        self._sums = [program.results.index(value) for value in program.column_sums()]
+        self._shapes: tuple[Shape, ...] = tuple(value.shape or () for value in unfused.outputs)
+        self._unfused = unfused
 
     def __call__(self, arrays: Sequence[Array]) -> list[Array]:
-        gpu = self._gpu
+        gpu, program = self._gpu, self._program
         operands = tuple([(x.shape, x.strides, x.itemsize, gpu.address(x) % 16) for x in arrays])
-        launch = matrices.arrange(self._program, self._form, self._shapes, operands)
-        rows, columns, order, splits = launch.rows, launch.columns, launch.order, launch.grid[1]
+        launch = matrices.arrange(program, self._form, self._shapes, operands)
+        key, trial = (program, launch.tiling, launch.block), launching.trial
+        if not gpu.trials.allow("a fused kernel", key, trial, gpu, program, launch, self._numbers):
+            return self._call_by_call(arrays)
         args: list[Any] = []
         for x, (_, step, copy) in zip(arrays, launch.accesses, strict=True):
             if copy is not None:
-                x = gpu.copy(_spread(gpu, x, copy), layout.in_order(copy, order, x.itemsize))
+                x = gpu.copy(_spread(gpu, x, copy), layout.in_order(copy, launch.order, x.itemsize))
             args += x, step
         results = [
-            gpu.empty(shape, dtype, layout.in_order(shape, order, dtype.itemsize))
-            for shape, dtype in zip(self._shapes, self._dtypes, strict=True)
+            gpu.empty(shape, y.dtype, layout.in_order(shape, launch.order, y.dtype.itemsize))
+            for shape, y in zip(self._shapes, self._unfused.outputs, strict=True)
         ]
-        text, partial = source(self._program, launch.tiling), None
-        if self._sums and splits > 1:
-            partial = gpu.allocate(8 * len(self._sums) * splits * columns)
-        gpu.generated(text, "generated")(
-            launch.grid, launch.block, (rows, columns, partial, *args, *self._numbers, *results)
-        )
-        if partial is not None:
-            grid, sums = (-(-columns // 8), len(self._sums)), [results[i] for i in self._sums]
-            gpu.generated(text, "finish")(grid, (8, 32), (splits, columns, partial, *sums))
+        launching.run(gpu, program, launch, [*args, *self._numbers], results)
         return results
+
+    def _call_by_call(self, arrays: Sequence[Array]) -> list[Array]:
+        plan = self._unfused
+        known = dict(zip(plan.inputs, arrays, strict=True))
+        for call in plan.calls:
+            (known[call.result],) = call.flat()(*[known[value] for value in call.reads])
+        return [known[value] for value in plan.outputs]
 
 
 def _spread(gpu: Launcher, x: Array, shape: Shape) -> Array:
@@ -85,7 +89,7 @@ def generated_call(gpu: Launcher, form: Form, calls: list[Call], results: list[V
     )
     dtypes, kinds = tuple(value.dtype for value in arrays), tuple(map(type, numbers))
     program = Program(dtypes, kinds, steps, tuple(places[value] for value in results))
-    kernel = _Kernel(gpu, program, form, numbers, results)
+    kernel = _Kernel(gpu, program, form, numbers, Plan(arrays, {}, calls, results))
     call = Call("generated", calls[0].kernels, kernel, (arrays,), results, calls[-1].place)
     call.fused = tuple(each.name for each in calls)
     return call

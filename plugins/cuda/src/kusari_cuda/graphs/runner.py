@@ -10,6 +10,8 @@ from kusari.extend import Plan, Runner, executors, passes
 from kusari_cuda.fused.launcher import Launcher
 from kusari_cuda.fused.steps import STEPS
 from kusari_cuda.graphs.graph import Graph, Roles
+from kusari_cuda.graphs.trial import MOST_WRITTEN, Trial
+from kusari_cuda.trials import warn_of
 
 #: After so many captures in a row that each served few launches, a plan does without a graph.
 _PATIENCE, _FEW = 6, 16
@@ -47,8 +49,8 @@ def _roles(plan: Plan) -> Roles:
 class GraphRunner:
     """The first run is a plain one, which loads the kernels and shows where the inputs lie.
 
-    The second captures. Inputs that turn out to move are staged from then on, and outputs that
-    turn out to be kept are copied; either takes a new capture.
+    The second captures, and is the graph's trial. Inputs that turn out to move are staged from then
+    on, and outputs that turn out to be kept are copied; either takes a new capture.
 
     Attributes:
         captures: How many graphs it has made.
@@ -64,6 +66,9 @@ class GraphRunner:
         self._staged: set[int] = set()
         self._copied = {i for i, value in enumerate(plan.outputs) if value.size == 1}
         self._obstacle: str | None = None
+        if sum(plan.inputs[i].nbytes for i in self._roles.written) > MOST_WRITTEN:
+            self._obstacle = "it writes too much for a trial"
+        self._trusted = False
         self.captures = self.launches = self._wasted = self._launches_before = 0
 
     @property
@@ -85,8 +90,16 @@ class GraphRunner:
                 graph = self._graph_for(inputs)
                 if graph is not None and not graph.is_overlapped(inputs):
                     self.launches += 1
-                    return graph.launch(inputs)
+                    return graph.launch(inputs) if self._trusted else self._try(graph, inputs)
         return self._plain(inputs)
+
+    def _try(self, graph: Graph, inputs: Sequence[Any]) -> Sequence[Any]:
+        trial = Trial(self._gpu, inputs, [inputs[i] for i in self._roles.written])
+        outputs, self._trusted = trial.run(graph.launch, self._plain)
+        if not self._trusted:
+            self._graph, self._obstacle = None, "its results differ from a plain run's"
+            warn_of("a graph for a compiled function", self._obstacle)
+        return outputs
 
     def _graph_for(self, inputs: Sequence[Any]) -> Graph | None:
         address, thread = self._gpu.address, threading.get_ident()
