@@ -1,4 +1,5 @@
 import io
+import itertools
 import os
 import subprocess
 import sys
@@ -135,3 +136,56 @@ def test_the_deprecated_debug_block():
     with pytest.warns(DeprecationWarning), kusari.DebugMode(True):
         assert kusari.is_debug()
     assert not kusari.is_debug()
+
+
+def _interrupted(run, at):
+    """Run it with an interrupt before that instruction of the code it calls; None if it is done."""
+    left = itertools.count(at, -1)
+
+    def trace(frame, event, _):
+        frame.f_trace_opcodes = True
+        ours = frame.f_globals.get("__name__", "").startswith(("kusari.", "contextlib"))
+        finalizing = frame.f_code.co_name == "<genexpr>"  # where Python may swallow it
+        if ours and not finalizing and event in ("call", "opcode") and not next(left):
+            raise KeyboardInterrupt
+        return trace
+
+    outer = sys.gettrace()
+    try:
+        sys.settrace(trace)
+        run()
+    except KeyboardInterrupt as interrupt:
+        return interrupt
+    finally:
+        sys.settrace(outer)
+    return None
+
+
+def test_an_interrupt_leaves_no_block_open():
+    link, x = kusari.Link(), kusari.Variable(numpy.ones((), "f"))
+    y = x * 2
+
+    def run():
+        with kusari.using_config("train", False), kusari.FunctionHook(), link.init_scope():
+            pass
+        y.backward()
+
+    run()
+    before, held = dict(kusari.config._thread.overrides), []  # a shell keeps the traceback too
+    while (interrupt := _interrupted(run, len(held))) is not None:
+        held.append(interrupt)
+        assert kusari.config._thread.overrides == before and (x * 2).creator is not None
+        assert not kusari.get_function_hooks() and not link.within_init_scope
+    assert len(held) > 500
+
+
+def test_blocks_that_end_out_of_turn_leave_nothing_set():
+    def batches():
+        with kusari.no_backprop_mode():
+            yield
+
+    next(held := batches())
+    with kusari.no_backprop_mode():
+        held.close()
+        assert not kusari.config.enable_backprop
+    assert kusari.config.enable_backprop

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TextIO
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TextIO
 
 import numpy
 
@@ -108,6 +109,7 @@ class Mode:
 class _ThreadSettings(threading.local):
     def __init__(self) -> None:
         self.overrides: dict[str, Any] = {}
+        self.scopes: list[_ConfigScope] = []
         self.function_hooks: dict[str, Any] = {}
         self.link_hooks: dict[str, Any] = {}
         self.kernel_observers: tuple[Any, ...] = ()
@@ -176,18 +178,88 @@ def declare_flags_from(source: Callable[[], Iterable[Flag]]) -> None:
     vars(global_config)["_more_flags"] = source
 
 
-@contextlib.contextmanager
-def using_config(name: str, value: Any, config: LocalConfig = config) -> Iterator[None]:
-    """Set one entry for this thread until the block ends."""
-    previous = config._thread.overrides.get(name, _UNSET)
-    setattr(config, name, value)
-    try:
-        yield
-    finally:
-        if previous is _UNSET:
-            delattr(config, name)
+class unfailing_exit:
+    """Decorator for an ``__exit__`` that takes effect wherever an interrupt strikes.
+
+    An interrupt can cut ``__enter__`` or ``__exit__`` short, even before the first line. But the
+    ``with`` statement always drops the method that it looked up. If the object's ``_is_open()`` is
+    still true at that time, the method is called again.
+    """
+
+    #: The weak references that wait for that. Only this holds them: no callback follows an exit.
+    _waiting: ClassVar[dict[object, weakref.ref[Any]]] = {}
+
+    def __init__(self, method: Callable[..., None]) -> None:
+        self._method = method
+
+    def __get__(self, scope: Any, owner: type | None = None) -> Callable[..., None]:
+        method, waiting, key = self._method, self._waiting, object()
+        if scope is None or scope._is_open():  # not the look-up that begins a block
+            return method if scope is None else functools.partial(method, scope)
+
+        def leave(*error: Any) -> None:
+            method(scope, *error)
+            waiting.pop(key, None)
+
+        def dropped(_: Any) -> None:
+            waiting.pop(key, None)
+            if scope._is_open():
+                method(scope, KeyboardInterrupt, None, None)
+
+        bound = functools.partial(leave)  # unlike a function, it is in no traceback
+        waiting[key] = weakref.ref(bound, dropped)
+        return bound
+
+
+class _ConfigScope(contextlib.ContextDecorator):
+    def __init__(self, name: str, value: Any, config: LocalConfig) -> None:
+        self._name, self._value, self._config = name, value, config
+        self._scopes: list[_ConfigScope] = []
+
+    def _recreate_cm(self) -> _ConfigScope:
+        return _ConfigScope(self._name, self._value, self._config)
+
+    def _is_open(self) -> bool:
+        return self in self._scopes
+
+    def __enter__(self) -> None:
+        if self in self._scopes:
+            raise RuntimeError(f"using_config: this block for {self._name!r} is open already")
+        thread = self._config._thread
+        self._overrides, self._scopes = thread.overrides, thread.scopes
+        self._previous = self._overrides.get(self._name, _UNSET)
+        self._scopes.append(self)
+        try:
+            setattr(self._config, self._name, self._value)
+        except Exception:
+            self._scopes.remove(self)
+            raise
+
+    @unfailing_exit
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self not in self._scopes:
+            return
+        inner = self._scopes[self._scopes.index(self) + 1 :]
+        for scope in inner[::-1] if kind is KeyboardInterrupt else ():
+            scope._leave([])  # a generator that holds it open may not end for a long time
+        self._leave([] if kind is KeyboardInterrupt else inner)
+
+    def _leave(self, inner: list[_ConfigScope]) -> None:
+        name = self._name
+        if heirs := [scope for scope in inner if scope._name == name]:  # blocks end out of turn
+            heirs[0]._previous = self._previous
         else:
-            setattr(config, name, previous)
+            if self._previous is _UNSET:
+                self._overrides.pop(name, None)
+            else:
+                self._overrides[name] = self._previous
+            self._config._changed(self._config._global._flags.get(name))
+        self._scopes.remove(self)
+
+
+def using_config(name: str, value: Any, config: LocalConfig = config) -> _ConfigScope:
+    """Set one entry for this thread until the block ends, however it ends."""
+    return _ConfigScope(name, value, config)
 
 
 def no_backprop_mode() -> contextlib.AbstractContextManager[None]:

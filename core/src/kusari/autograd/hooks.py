@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, Self
 
-from kusari.configuration import config
+from kusari.configuration import config, unfailing_exit
 from kusari.types import Array
 
 
@@ -18,6 +18,10 @@ class Hook:
         attach(getattr(config._thread, self._registry), self, self.name, None)
         return self
 
+    def _is_open(self) -> bool:
+        return getattr(config._thread, self._registry).get(self.name) is self
+
+    @unfailing_exit
     def __exit__(self, *_: object) -> None:
         detach(getattr(config._thread, self._registry), self.name, None)
 
