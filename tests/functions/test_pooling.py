@@ -148,3 +148,12 @@ def test_a_pyramid_has_one_length_for_all_images(backend, size):
     )
     assert y.shape == (1, 42, 1, 1)
     assert set(kusari.backend.to_host(y.array).ravel()) == {1, -numpy.inf}
+
+
+def test_padding_never_wins_against_minus_infinity():
+    x = kusari.Variable(numpy.full((1, 1, 2, 2), -numpy.inf))
+    with kusari.using_config("use_overlays", False):
+        y, taps = F.max_pooling_2d(x, 2, pad=1, return_indices=True)
+        y.grad = numpy.ones(y.shape)
+        y.backward()
+    assert taps.ravel().tolist() == [3, 2, 1, 0] and (x.grad == 1).all()

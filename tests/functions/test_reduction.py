@@ -121,3 +121,10 @@ def test_long_sums_across_memory_keep_their_digits(backend, shape):
     x = backend.get_array(numpy.full(shape, 0.1, "f"))
     means = F.mean(x, tuple(range(0, len(shape), 2)))
     assert_close(means * 10, numpy.ones(shape[1::2]))
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("B", 200), ("b", -100), ("i", 2**30)])
+def test_a_sum_of_integers_does_not_wrap(backend, dtype, value):
+    x = backend.get_array(numpy.full((3, 1), value, dtype))
+    for function in (F.sum, lambda x: F.sum_to(x, (1,)), *[kusari.compile(F.sum)] * 2):
+        assert function(x).item() == 3 * value

@@ -12,7 +12,7 @@ from kusari.autograd.late import late
 from kusari.autograd.op import Op
 from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable
-from kusari.dtypes import INT32, accumulator_dtype, is_float, promote_floats
+from kusari.dtypes import INT32, INT64, accumulator_dtype, is_float, promote_floats
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_floats
 from kusari.functions.elementwise import square
@@ -76,12 +76,17 @@ class Sum(Reduction):
         if x.dtype.kind == "b":
             raise self.invalid("numbers", x)
 
+    def reduce(self, k: Kernels, x: Array) -> Array:
+        self.dtype = dtype = x.dtype
+        narrow = dtype.kind in "iu" and dtype.itemsize < INT64.itemsize
+        return k.sum(k.astype(x, INT64) if narrow else x, self.axes)
+
     def vjp(self, k: Kernels, gy: Array) -> Array:
-        return k.broadcast_to(k.reshape(gy, self.kept_shape), self.shape)
+        return k.broadcast_to(k.reshape(cast(k, gy, self.dtype), self.kept_shape), self.shape)
 
 
 def sum(x: Any, axis: AxisLike = None, keepdims: bool = False) -> Variable:
-    """The sum over ``axis``. float16 is added up in float32."""
+    """The sum over ``axis``. 16-bit floats are added up in float32; narrow integers give int64."""
     return Sum(axis, keepdims)(x)
 
 
@@ -230,6 +235,6 @@ def argmin(x: Any, axis: int | None = None) -> Variable:
     return ArgExtreme("argmin", axis)(x)
 
 
-graph_kernel("sum")(lambda x, axes: Sum(axes, keepdims=True)(x))
+graph_kernel("sum")(lambda x, axes: convert(Sum(axes, keepdims=True)(x), x.dtype))
 graph_kernel("max")(lambda x, axes: Max(axes, keepdims=True)(x))
 graph_kernel("min")(lambda x, axes: Min(axes, keepdims=True)(x))

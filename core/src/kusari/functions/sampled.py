@@ -35,7 +35,12 @@ def expect_vocabulary(operation: str, x: Any, t: Any, W: Any) -> None:
 
 
 def scores_of(x: Any, W: Any, ids: Array, ignore: int) -> Variable:
-    """``x[n] @ W[ids[n, j]]`` for ``ids`` (N, J), in at least float32; 0 for the ID ``ignore``."""
+    """``x[n] @ W[ids[n, j]]`` for ``ids`` (N, J), in at least float32; 0 for the ID ``ignore``.
+
+    A row whose first ID is that one has only zeros, whatever ``x`` holds there.
+    """
+    k = kernels_for(ids)
+    x = where(k.equal(k.get_item(ids, (slice(None), slice(1))), ignore), 0.0, x)
     vectors = widened(embed_id(ids, W, ignore))
     return reshape(matmul(vectors, reshape(widened(x), (*x.shape, 1))), ids.shape)
 

@@ -39,8 +39,16 @@ def max_pool(k: Kernels, x: Array, window: Window) -> tuple[Array, Cache]:
 
 @fused(differentiable=False)
 def max_pool_taps(k: Kernels, x: Array, window: Window) -> Array:
-    """For each output of ``max_pool``, the int64 position in its patch of the first maximum."""
-    return _as_image(k, k.argmax(_patches(k, x, window, -math.inf), 1), x.shape, window)
+    """For each output of ``max_pool``, the int64 position in its patch of the first maximum.
+
+    Padding wins no patch that has a pixel, not even one of minus infinity.
+    """
+    taps = _as_image(k, k.argmax(_patches(k, x, window, -math.inf), 1), x.shape, window)
+    if not any(window.pad_before):
+        return taps
+    image = k.full((1, 1, *x.shape[2:]), 1, x.dtype)
+    first = _as_image(k, k.argmax(_patches(k, image, window, 0), 1), image.shape, window)
+    return k.where(k.less(taps, first), first, taps)
 
 
 @fused()
