@@ -198,3 +198,17 @@ def test_unchain_backward_truncates_history_but_not_what_follows():
     assert [each.creator for each in states] == [None] * 3
     (h * w).backward()
     assert_array_equal([w.grad, h.grad], [8, 2])
+
+
+def test_a_sibling_counts_with_a_grad_that_was_set_but_not_one_that_was_retained():
+    x = Variable(numpy.ones(2, "f"))
+    a, b = F.separate(x)
+    a.backward(retain_grad=True)
+    for retain in (True, False):
+        x.cleargrad()
+        b.backward(retain_grad=retain)
+        assert x.grad.tolist() == [0, 1]
+    x.cleargrad()
+    a.grad = numpy.array(5, "f")
+    b.backward()
+    assert x.grad.tolist() == [5, 1]

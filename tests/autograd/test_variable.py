@@ -108,11 +108,6 @@ def test_a_numpy_scalar_on_the_left_still_builds_a_graph(x):
     assert y.creator is not None and y.dtype == "f"
 
 
-def test_a_ufunc_cannot_drop_the_graph_unnoticed(x):
-    with pytest.raises(RuntimeError, match=r"numpy\.exp would cut a Variable off its graph"):
-        numpy.exp(x)
-
-
 def test_dlpack_shares_memory_both_ways(x):
     exported = numpy.from_dlpack(x.T)
     imported = kusari.from_dlpack(exported, requires_grad=False)

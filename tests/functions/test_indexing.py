@@ -117,3 +117,32 @@ def test_as_strided_never_leaves_the_array(backend, layout):
 def test_an_empty_mask_fits_any_axis(backend):
     x, mask = uniform(4, 3), numpy.zeros(0, bool)
     check(backend, F.get_item, lambda x, mask: x[mask], x, mask)
+
+
+@pytest.mark.parametrize(
+    "part", [lambda i: (slice(None), i), lambda i: (1, i), lambda i: (0, [i, 0])]
+)
+def test_many_small_parts(backend, part):
+    def function(x):
+        x = x * x
+        return sum((i + 1) / 40 * x[part(i % 37)] for i in range(40))
+
+    check(backend, function, function, uniform(2, 40), dtypes=(numpy.float32,))
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_the_gradients_of_all_time_steps_take_linear_work(twice):
+    x, made = kusari.Variable(numpy.ones((2, 300), "f")), []
+    y = sum(F.sum(x[:, i]) for i in range(300))
+
+    def observer(device, name, source, kernel):
+        def count(*args):
+            result = kernel(*args)
+            made.append(getattr(result, "size", 0))
+            return result
+
+        return count
+
+    with kusari.devices.dispatch.observing_kernels(observer):
+        y.backward(enable_double_backprop=twice)
+    assert (x.grad == 1).all() and sum(made) < 30 * x.size

@@ -191,3 +191,30 @@ def test_labels_out_of_range_are_named(backend, name, call, label):
 def test_bad_input(error, call):
     with pytest.raises(error, match=r"^\w+: expected"):
         call(uniform(3, 2))
+
+
+IGNORING = {
+    "softmax": lambda x, t, W: F.softmax_cross_entropy(x, t),
+    "smoothed": lambda x, t, W: F.softmax_cross_entropy(x, t, label_smoothing=0.1),
+    "sigmoid": lambda x, t, W: F.sigmoid_cross_entropy(x[:, 0], t),
+    "black_out": lambda x, t, W: F.black_out(x, t, W, numpy.full((2, 1), 2, "i")),
+    "sampling": lambda x, t, W: F.negative_sampling(x, t, W, lambda s: numpy.full(s, 2, "i"), 1),
+}
+
+
+@pytest.mark.parametrize("name", IGNORING)
+@pytest.mark.parametrize("bad", [numpy.nan, -numpy.inf])
+def test_an_ignored_row_may_hold_anything(backend, name, bad):
+    def results(value):
+        arrays = numpy.array([[1, 2, 3], [value] * 3], "f"), numpy.eye(3, dtype="f")
+        x, W = map(kusari.Variable, backend.get_array(arrays))
+        y = IGNORING[name](x, backend.get_array(numpy.array([1, -1], "i")), W)
+        first = kusari.grad([y], [x, W])
+        (gx,) = kusari.grad([y], [x], enable_double_backprop=True)
+        return [
+            each for each in (y, *first, *kusari.grad([F.sum(gx * gx)], [x])) if each is not None
+        ]
+
+    with numpy.errstate(invalid="ignore"):
+        for actual, expected in zip(results(bad), results(0), strict=True):
+            kusari.testing.assert_allclose(actual, expected)

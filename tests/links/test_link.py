@@ -187,3 +187,15 @@ def test_the_first_gradient_takes_no_memory_until_it_is_looked_at():
     assert held < 1.5 * param.array.nbytes
     assert param.grad is param.grad
     assert numpy.isnan(param.grad).all()
+
+
+@pytest.mark.parametrize("pack", [lambda x: [x], lambda x: {"a": (x,)}])
+@pytest.mark.parametrize("make", [lambda: kusari.links.Linear(1), kusari.Parameter])
+def test_init_scope_refuses_what_it_cannot_register(pack, make):
+    model = kusari.Chain()
+    with pytest.raises(TypeError, match="neither trained nor saved"), model.init_scope():
+        model.all = pack(make())
+    with model.init_scope():
+        model.all = pack(each := make())
+        model.first = each
+    assert next(model.params()) is not None and not model.within_init_scope

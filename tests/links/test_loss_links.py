@@ -103,3 +103,14 @@ def test_classifier_reports(key):
 def test_classifier_names_a_missing_label():
     with pytest.raises(ValueError, match="key 't'"):
         L.Classifier(F.tanh, label_key="t")(uniform(4, 3))
+
+
+@pytest.mark.parametrize("ignored", [-1, 255, 1])
+def test_a_classifiers_accuracy_leaves_out_what_its_loss_ignores(backend, ignored):
+    model = L.Classifier(
+        F.identity, lambda y, t: F.softmax_cross_entropy(y, t, ignore_label=ignored)
+    )
+    y, t = backend.get_array([numpy.array([[1, 0], [1, 0]], "f"), numpy.array([0, ignored], "i")])
+    with kusari.no_backprop_mode():
+        model(y, t)
+    assert model.accuracy.item() == 1

@@ -115,3 +115,64 @@ def test_loading_keeps_the_learning_rate_and_refuses_other_shapes(backend):
     with pytest.raises(ValueError, match=r"p0.*\(2,\).*\(3,\)"):
         transfer(saved, other)
     assert other.t == 0 and other.target.p0.update_rule.state is None
+
+
+def _one_parameter(backend, dtype, value=1):
+    link = kusari.Link()
+    with link.init_scope():
+        link.p = kusari.Parameter(numpy.full(4, value, dtype))
+    link.to_device(backend.device).cleargrads()
+    return link, kusari.optimizers.SGD(1).setup(link)
+
+
+@pytest.mark.parametrize("scales", [(8, 8), (8, None), (None, 8), (2, 16)])
+@pytest.mark.parametrize("how", ["passes", "addgrads", "seeded", "chained"])
+def test_gradients_under_different_loss_scales_add_up(backend, scales, how):
+    link, optimizer = _one_parameter(backend, "f")
+    replica = link.copy() if how == "addgrads" else link
+    F.sum(link.p).backward(loss_scale=scales[0])
+    y = replica.p * 1
+    if how == "seeded":
+        y.grad = backend.get_array(numpy.ones(4, "f"))
+    elif how == "chained":
+        cut = kusari.Variable(y.array)
+        F.sum(cut).backward(loss_scale=4)
+        y.grad = cut.grad
+    (F.sum(y) if y.grad is None else y).backward(loss_scale=scales[1])
+    if how == "addgrads":
+        link.addgrads(replica)
+    optimizer.update()
+    kusari.testing.assert_allclose(link.p, [-1] * 4)
+
+
+def test_a_loss_scale_beyond_float16(backend):
+    link, optimizer = _one_parameter(backend, "e")
+    with pytest.raises(ValueError, match="loss_scale that float16 holds"):
+        F.sum(link.p).backward(loss_scale=65536)
+    optimizer.loss_scaling(scale=65536)
+    optimizer.update(lambda: F.sum(link.p * 0.25))
+    with pytest.warns(UserWarning, match="skipped"), numpy.errstate(over="ignore"):
+        optimizer.update(lambda: F.sum(link.p * 4))
+    kusari.testing.assert_allclose(link.p, [0.75] * 4, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size"), [("e", 6e4), ("f", 1e30), ("f", 1e-30), ("d", 1e200), ("bfloat16", 1e30)]
+)
+def test_clipping_a_gradient_whose_square_is_out_of_range(backend, dtype, size):
+    dtype, threshold = kusari.dtypes.dtype_of(dtype), min(size, 1)
+    link, optimizer = _one_parameter(backend, dtype, 0)
+    optimizer.add_hook(kusari.optimizer_hooks.GradientClipping(threshold))
+    link.p.grad = backend.get_array(numpy.full(4, size, dtype))
+    optimizer.update()
+    values = numpy.asarray(link.p).astype("d")
+    numpy.testing.assert_allclose(values, -threshold / 2, 1e-2)
+
+
+def test_a_decay_below_float16_reaches_the_master_copy(backend):
+    link, optimizer = _one_parameter(backend, "e")
+    optimizer.use_fp32_update()
+    optimizer.lr = 2.0**29
+    optimizer.add_hook(kusari.optimizer_hooks.WeightDecay(2.0**-30))
+    optimizer.update()
+    kusari.testing.assert_allclose(link.p, [0.5] * 4)

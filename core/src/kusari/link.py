@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
+import functools
 import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -14,13 +14,38 @@ from kusari import backend, link_dtypes
 from kusari.autograd import hooks
 from kusari.autograd.late import late
 from kusari.autograd.parameter import Parameter
-from kusari.configuration import config, get_dtype
+from kusari.configuration import config, get_dtype, unfailing_exit
 from kusari.device_resident import DeviceResident, DeviceResidentsVisitor
 from kusari.devices.registry import is_array
 from kusari.dtypes import DType, is_float
 from kusari.initializer import NaN
 from kusari.link_hook import LinkCall, LinkHook
 from kusari.serializer import AbstractSerializer, Deserializer
+from kusari.trees import leaves_of
+
+
+class _InitScope:
+    def __init__(self, link: Link) -> None:
+        self._link, self._outermost = link, False
+
+    def _is_open(self) -> bool:
+        return self._outermost
+
+    def __enter__(self) -> None:
+        link = self._link
+        if "_params" not in vars(link):
+            raise RuntimeError(f"{type(link).__name__}: call super().__init__() before init_scope")
+        if not link._within_init_scope:
+            self._outermost = True
+            link._assigned_in_scope, link._within_init_scope = [], True
+
+    @unfailing_exit
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._outermost:
+            link = self._link
+            link._within_init_scope = self._outermost = False
+            for name in vars(link).pop("_assigned_in_scope") if kind is None else ():
+                link._refuse_strays(name)
 
 
 class Link(DeviceResident):
@@ -38,6 +63,7 @@ class Link(DeviceResident):
     name: str | None = None
     _local_link_hooks: dict[str, LinkHook] | None = None
     _within_init_scope = False
+    _assigned_in_scope: list[str]
     _keeps_statistics = False
     _params: set[str]
     _persistent: set[str]
@@ -81,25 +107,39 @@ class Link(DeviceResident):
 
     def _forward_method(self) -> Any:
         """``forward``, unless a base class after ``Link`` has a ``__call__``."""
-        return getattr(super(), "__call__", None) or self.forward  # noqa: B004
+        if _inherits_call(type(self).__mro__):
+            return super().__call__  # type: ignore[misc]
+        return self.forward
 
     @property
     def within_init_scope(self) -> bool:
         """Whether an :meth:`init_scope` block is open."""
         return self._within_init_scope
 
-    @contextlib.contextmanager
-    def init_scope(self) -> Iterator[None]:
-        """A block in which assigning a parameter, or a link to a chain, registers it."""
-        if "_params" not in vars(self):
-            raise RuntimeError(f"{type(self).__name__}: call super().__init__() before init_scope")
-        outer, self._within_init_scope = self._within_init_scope, True
-        try:
-            yield
-        finally:
-            self._within_init_scope = outer
+    def init_scope(self) -> _InitScope:
+        """A block in which assigning a parameter, or a link to a chain, registers it.
+
+        A list or dictionary of them is refused, unless each is also registered by itself.
+        """
+        return _InitScope(self)
+
+    def _refuse_strays(self, name: str) -> None:
+        """Raise if an attribute holds parameters that belong to no link. Those have no name."""
+        for each in leaves_of(vars(self).get(name)):
+            learns = isinstance(each, Link) and any(True for _ in each.params())
+            if (learns or isinstance(each, Parameter)) and each.name is None:
+                raise TypeError(
+                    f"{type(self).__name__}.{name}: init_scope cannot register this "
+                    f"{type(each).__name__}, so it would be neither trained nor saved. Assign "
+                    "links to a Chain, one by one or as a ChainList; or else outside of init_scope"
+                )
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "requires_grad" and isinstance(value, bool):
+            for param in self.params() if "_params" in vars(self) else ():
+                param.requires_grad = value
+        if self._within_init_scope:
+            self._assigned_in_scope.append(name)
         if self._within_init_scope and isinstance(value, Parameter):
             value.name = name
             self._params.add(name)
@@ -167,7 +207,7 @@ class Link(DeviceResident):
         """Every parameter, once for each name that it has."""
         attributes = self.__dict__
         for name in sorted(self._params):
-            if include_uninit or attributes[name].array is not None:
+            if include_uninit or attributes[name].is_initialized:
                 yield attributes[name]
         for child in self.children():
             yield from child.params(include_uninit)
@@ -176,7 +216,7 @@ class Link(DeviceResident):
         """:meth:`params` with their paths, such as ``'/block/conv/W'``."""
         attributes = vars(self)
         for name in sorted(self._params):
-            if include_uninit or attributes[name].array is not None:
+            if include_uninit or attributes[name].is_initialized:
                 yield f"/{name}", attributes[name]
         for name, child in self._named_children():
             for path, param in child.namedparams(include_uninit):
@@ -203,23 +243,28 @@ class Link(DeviceResident):
         for param in self.params():
             param.zerograd()
 
-    def _update_rules(self) -> list[Any]:
-        return [param.update_rule for param in self.params() if param.update_rule is not None]
+    def _set_updates(self, enabled: bool) -> None:
+        for param in self.params():
+            if param.update_rule is None:
+                param._updates_disabled = not enabled
+            else:
+                param.update_rule.enabled = enabled
 
     def enable_update(self) -> None:
         """Undo :meth:`disable_update`."""
-        for rule in self._update_rules():
-            rule.enabled = True
+        self._set_updates(True)
 
     def disable_update(self) -> None:
-        """Have the optimizer, which is already set up, leave these parameters alone."""
-        for rule in self._update_rules():
-            rule.enabled = False
+        """Have optimizers leave these parameters alone, also those that are set up later."""
+        self._set_updates(False)
 
     @property
     def update_enabled(self) -> bool:
         """Whether an optimizer updates at least one of its parameters."""
-        return any(rule.enabled for rule in self._update_rules())
+        return any(
+            param.requires_grad and param.update_rule is not None and param.update_rule.enabled
+            for param in self.params()
+        )
 
     def device_resident_accept(self, visitor: DeviceResidentsVisitor) -> None:
         super().device_resident_accept(visitor)
@@ -354,6 +399,11 @@ class Link(DeviceResident):
     def delete_hook(self, name: str) -> None:
         """Detach the hook of that name."""
         hooks.detach(self.local_link_hooks, name, self)
+
+
+@functools.lru_cache(1024)
+def _inherits_call(bases: tuple[type, ...]) -> bool:
+    return any("__call__" in vars(base) for base in bases[bases.index(Link) + 1 :])
 
 
 def _is_length(value: Any) -> bool:

@@ -1,11 +1,13 @@
 """Hooks that change gradients before an update: penalties, clipping and noise.
 
-They see the true gradients under loss scaling, and compute in at least float32. All but
+They see the true gradients under loss scaling, compute in at least float32, and pass over frozen
+parameters. All but
 :class:`GradientClipping` may be added to an optimizer or to one parameter's update rule.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +15,10 @@ from typing import Any
 import numpy
 
 from kusari.autograd.variable import Variable
+from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import device_of
+from kusari.dtypes import FLOAT32, float_limits, promote_floats
 from kusari.kernels import Kernels
 from kusari.kernels.compose import cast, widen
 from kusari.types import Array, Shape
@@ -29,13 +34,40 @@ __all__ = [
 ]
 
 
-def _sum_of_squares(k: Kernels, x: Array) -> Array:
-    x = widen(k, x)
-    return k.reshape(k.sum(k.mul(x, x), tuple(range(x.ndim))), ())
+def _norm_parts(home: Device, arrays: Sequence[Array], safely: bool) -> tuple[Array, Array]:
+    """Two factors of the arrays' joint norm. ``safely``, the squares cannot leave their range."""
+    k = kernels_of(home)
+    dtype = functools.reduce(promote_floats, (x.dtype for x in arrays), FLOAT32)
+
+    def joined(reduce: Callable[[Kernels, Array], Array]) -> Array:
+        parts = [home.send(reduce(kernels_of(device_of(x)), x)) for x in arrays]
+        return k.concat([k.reshape(cast(k, part, dtype), (1,)) for part in parts], 0)
+
+    def squares(own: Kernels, x: Array) -> Array:
+        x = widen(own, x)
+        if safely:
+            x = own.div(cast(own, x, dtype), device_of(x).send(unit))
+        return own.sum(own.mul(x, x), tuple(range(x.ndim)))
+
+    unit = k.full((), 1, dtype)
+    if safely:
+        tops = joined(lambda own, x: own.max(own.abs(x), tuple(range(x.ndim))))
+        unit = k.reshape(k.maximum(k.max(tops, (0,)), float(float_limits(dtype).tiny)), ())
+    return unit, k.reshape(k.sqrt(k.sum(joined(squares), (0,))), ())
+
+
+def _norm(home: Device, arrays: Sequence[Array]) -> tuple[Array, Array]:
+    """The joint L2 norm as two factors, since it may itself be out of range."""
+    if home.kind == "cpu":  # where a look at the plain sum costs no wait
+        with numpy.errstate(over="ignore", under="ignore"):
+            unit, norm = _norm_parts(home, arrays, False)
+        if 1e-15 < home.to_host(norm) < math.inf:
+            return unit, norm
+    return _norm_parts(home, arrays, True)
 
 
 def _has_gradient(param: Variable) -> bool:
-    return param._array is not None and param._grad is not None
+    return param._array is not None and param._grad is not None and param._array.size > 0
 
 
 class _GradientHook:
@@ -119,7 +151,7 @@ class GradientLARS(_GradientHook):
 
     def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
         p, decay = widen(k, param._array), float(self.weight_decay)
-        p_norm, g_norm = (k.sqrt(_sum_of_squares(k, each)) for each in (p, g))
+        p_norm, g_norm = (k.mul(*_norm(param.device, [each])) for each in (p, g))
         rate = k.div(p_norm, k.add(k.add(g_norm, k.mul(p_norm, decay)), float(self.eps)))
         rate = k.where(k.greater(p_norm, float(self.threshold)), rate, 1)
         return k.mul(k.add(g, k.mul(p, decay)) if decay else g, rate)
@@ -139,7 +171,7 @@ class GradientNoise(_GradientHook):
         self.eta, self.noise_func = eta, noise_func
 
     def _change(self, k: Kernels, g: Array, param: Variable, rule: Any) -> Array:
-        if rule is None:  # added after setup, so never updated
+        if rule is None:  # never updated
             return g
         with param.device.create_context():
             noise = self.noise_func(param.xp, g.shape, param.grad.dtype, self, rule)
@@ -148,7 +180,7 @@ class GradientNoise(_GradientHook):
 
 
 class GradientClipping:
-    """Scales all gradients alike, so that their joint L2 norm is at most ``threshold``."""
+    """Scales the trained gradients alike, so that their joint L2 norm is at most ``threshold``."""
 
     name = "GradientClipping"
     timing = "pre"
@@ -159,18 +191,17 @@ class GradientClipping:
         self.threshold = threshold
 
     def __call__(self, opt: Any) -> None:
-        params = list(filter(_has_gradient, opt._params()))
+        params = list(filter(_has_gradient, opt._trained_params()))
         if not params:
             return
         home, threshold = params[0].device, float(self.threshold)
-        k, dtype = kernels_of(home), numpy.result_type("f", *{param.dtype for param in params})
-        squares = [home.send(_sum_of_squares(kernels_of(p.device), p.grad)) for p in params]
-        total = k.sum(k.concat([k.reshape(cast(k, s, dtype), (1,)) for s in squares], 0), (0,))
-        norm = k.reshape(k.sqrt(total), ())
-        if home.kind == "cpu" and home.to_host(norm) <= threshold:
+        k, (unit, norm) = kernels_of(home), _norm(home, [param.grad for param in params])
+        with numpy.errstate(over="ignore"):
+            limit = k.div(threshold, unit)
+        exceeds = k.greater(norm, limit)
+        if home.kind == "cpu" and not home.to_host(exceeds):
             return  # a GPU scales by 1 instead, which is cheaper than waiting for the norm
-        exceeds = k.greater(norm, threshold)
-        rate = k.where(exceeds, k.div(threshold, k.where(exceeds, norm, 1)), 1)
+        rate = k.where(exceeds, k.div(limit, k.where(exceeds, norm, 1)), 1)
         for param in params:
             k, grad = kernels_of(param.device), param.grad
             wide = widen(k, grad)

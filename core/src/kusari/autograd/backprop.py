@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, as_array, check_gradient
 from kusari.configuration import using_config
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import float_limits, is_half
 from kusari.types import Array
 
 
@@ -24,13 +27,41 @@ class _NotAVariable(TypeError, RuntimeError):
     pass
 
 
+#: The Variables other than parameters that hold a scaled gradient, by the ``id`` of that.
+_scaled: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+
+
+def _scale_of(gy: Any) -> float | None:
+    """The loss scale of a seed, which may be a gradient that an earlier pass left somewhere."""
+    holder = _scaled.get(id(as_array(gy))) if _scaled else None
+    return holder._loss_scale if holder is not None and holder.grad is as_array(gy) else None
+
+
+def _note_scale(x: Variable, loss_scale: float | None) -> None:
+    x._loss_scale = loss_scale
+    if loss_scale is not None and x._readers is None:
+        _scaled[id(x.grad)] = x
+
+
+def _check_scale(y: Variable, loss_scale: float | None) -> None:
+    if loss_scale is None:
+        return
+    limit = float(float_limits(y.dtype).max) if is_half(y.dtype) else math.inf
+    if not 0 < loss_scale <= limit:
+        raise ValueError(
+            f"backward: expected a positive loss_scale that {y.dtype} holds, got {loss_scale}"
+        )
+
+
 def _unit_gradient(y: Variable, loss_scale: float | None) -> Array:
+    _check_scale(y, loss_scale)
     return kernels_of(y.device).full(y.shape, 1 if loss_scale is None else loss_scale, y.dtype)
 
 
-def _seed(sweep: Sweep, where: str, y: Variable, gy: Any) -> None:
+def _seed(sweep: Sweep, where: str, y: Variable, gy: Any, loss_scale: float | None) -> None:
+    """Start from ``gy``, which carries ``loss_scale``."""
     check_gradient(where, as_array(gy), y.shape, y.dtype, y.device)
-    sweep.add(y.node, sweep.adopt(gy, y.device), y.device)
+    sweep.add(y.node, sweep.adopt(gy, y.device, loss_scale), y.device)
 
 
 def _accumulate_into_leaves(
@@ -39,21 +70,27 @@ def _accumulate_into_leaves(
     builds_graph: bool,
     loss_scale: float | None,
 ) -> None:
-    sweep = Sweep(builds_graph)
+    if loss_scale is None:
+        loss_scale = next(filter(None, (_scale_of(gy) for _, gy in seeds)), None)
+    sweep = Sweep(builds_graph, loss_scale)
 
     def retain(node: VariableNode, gy: Any) -> Any:
         y = node._variable()
         if y is None:
             return gy
-        if gy is None:
-            return sweep.adopt(y._grad, y.device)
-        if as_array(gy) is not as_array(y._grad):
-            y._grad = sweep.copy(gy, y.device)
+        if gy is None and not y._grad_retained:
+            gy = sweep.adopt(y._grad, y.device)
+        if gy is not None:
+            if as_array(gy) is not as_array(y._grad):
+                y._grad = sweep.copy(gy, y.device)
+            y._grad_retained = True
+            _note_scale(y, loss_scale)
         return gy
 
     with using_config("enable_backprop", builds_graph):
         for y, gy in seeds:
-            _seed(sweep, "backward", y, gy)
+            _check_scale(y, loss_scale)
+            _seed(sweep, "backward", y, gy, _scale_of(gy))
         starts = [y.creator_node for y, _ in seeds if y.creator_node is not None]
         sweep.run(starts, None, retain if retain_grad else None)
         for node in sweep.pending:
@@ -61,9 +98,16 @@ def _accumulate_into_leaves(
                 refuse_stranded(node)
             leaf = node._variable()
             if leaf is not None:
+                device = leaf._device
                 if leaf._grad is not None:
-                    sweep.add(node, sweep.adopt(leaf._grad, leaf._device), leaf._device)
-                leaf._grad, leaf._loss_scale = sweep.take(node, leaf._device), loss_scale
+                    earlier = sweep.adopt(leaf._grad, device, leaf._loss_scale)
+                    sweep.add(node, earlier, device)
+                leaf._grad = (
+                    sweep.pending[node] if node in sweep._owned else sweep.take(node, device)
+                )
+                leaf._loss_scale = None
+                if loss_scale is not None:
+                    _note_scale(leaf, loss_scale)
     for y, _ in () if retain_grad else seeds:
         if y._node is not None and y._node._creator_node is not None:
             y._grad = None
@@ -74,15 +118,15 @@ def _backward_from(
 ) -> None:
     if y._array is None:
         raise MissingSeedGradient("backward: the Variable has no array")
-    if y._grad is None and y.size == 1:
-        if y.ndim:
-            message = f"backward from the shape {y.shape} with no grad is deprecated; use F.sum"
-            warnings.warn(message, DeprecationWarning, stacklevel=3)
+    if y._grad is None and y.size == 1 and y.ndim:
+        message = f"backward from the shape {y.shape} with no grad is deprecated; use F.sum"
+        warnings.warn(message, DeprecationWarning, stacklevel=3)
+    wraps = y._device.fallback_device is not None  # its own arrays start from ones in any shape
+    if y._grad is None and (y.size == 1 or (wraps and y.creator_node is not None)):
         y._grad = _unit_gradient(y, loss_scale)
+        _note_scale(y, loss_scale)
     if y.creator_node is None:
         return
-    if y._grad is None and y._device.fallback_device is not None:  # as its own arrays start
-        y._grad = _unit_gradient(y, loss_scale)
     if y._grad is None:
         raise MissingSeedGradient(
             f"backward: expected one element, or a grad to start from, got the shape {y.shape} and "
@@ -185,11 +229,11 @@ def grad(
         set_grad: Also store each result as its input's ``grad_var``.
         retain_grad: Store the gradient of every Variable on the way.
         enable_double_backprop: Record the computation, so that the results have a history.
-        loss_scale: Start from this factor in place of ones.
+        loss_scale: Multiply the outputs' gradients by this factor.
     """
     _check_lists("grad", "outputs", outputs, grad_outputs)
     _check_lists("grad", "inputs", inputs, grad_inputs)
-    sweep, asked = Sweep(enable_double_backprop), {x.node: x for x in inputs}
+    sweep, asked = Sweep(enable_double_backprop, loss_scale), {x.node: x for x in inputs}
     found: dict[VariableNode, Any] = {}
 
     def visit(node: VariableNode, gy: Any) -> Any:
@@ -197,16 +241,20 @@ def grad(
             if node in asked:
                 found[node] = gy
             if retain_grad and (y := node._variable()) is not None:
-                y._grad, y._loss_scale = sweep.copy(gy, y.device), loss_scale
+                y._grad, y._grad_retained = sweep.copy(gy, y.device), True
+                _note_scale(y, loss_scale)
         return gy
 
     with using_config("enable_backprop", enable_double_backprop):
         seeded = list(outputs)
         for y, gy in zip(outputs, grad_outputs or [None] * len(outputs), strict=True):
-            _seed(sweep, "grad", y, _unit_gradient(y, loss_scale) if gy is None else gy)
+            if gy is None:
+                _seed(sweep, "grad", y, _unit_gradient(y, loss_scale), loss_scale)
+            else:
+                _seed(sweep, "grad", y, gy, loss_scale and _scale_of(gy))
         for x, gx in zip(inputs, grad_inputs or (), strict=False):
             if gx is not None:
-                _seed(sweep, "grad", x, gx)
+                _seed(sweep, "grad", x, gx, loss_scale)
                 seeded.append(x)
         starts = [y.creator_node for y in seeded if y.creator_node is not None]
         sweep.run(starts, _nodes_between(inputs, seeded), visit)
@@ -220,5 +268,6 @@ def grad(
         x = asked[node]
         results[node] = gx = gx if enable_double_backprop else Variable._wrap(gx, x.device, True)
         if set_grad or retain_grad:
-            x._grad, x._loss_scale = gx, loss_scale
+            x._grad, x._grad_retained = gx, True
+            _note_scale(x, loss_scale)
     return [results.get(x.node) for x in inputs]

@@ -6,6 +6,7 @@ import math
 import traceback
 from collections.abc import Callable, Container, Iterable, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 from weakref import ref
 
@@ -14,7 +15,7 @@ from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.node import VariableNode
 from kusari.autograd.postponed import Backlog, Postponed
 from kusari.autograd.precision import without_autocast
-from kusari.autograd.variable import Variable, as_array
+from kusari.autograd.variable import Variable, as_array, rescaled
 from kusari.configuration import Mode, config, using_config
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
@@ -24,10 +25,11 @@ from kusari.kernels import Kernels
 Visitor = Callable[[VariableNode, Any], Any]
 #: Functions keep their flags, so new tuples would count toward the next run of the cycle collector.
 _PAIRS = ((False, False), (False, True)), ((True, False), (True, True))
+_requires_grad = attrgetter("_requires_grad")
 
 
 def _needed(inputs: Iterable[VariableNode], wanted: Container[VariableNode] | None) -> list[bool]:
-    return [node._requires_grad if wanted is None else node in wanted for node in inputs]
+    return list(map(_requires_grad if wanted is None else wanted.__contains__, inputs))
 
 
 class Sweep:
@@ -41,20 +43,24 @@ class Sweep:
         pending: The gradient so far of each node whose creator has not run; in the end, of leaves.
     """
 
-    def __init__(self, builds_graph: bool) -> None:
-        self.builds_graph = builds_graph
+    def __init__(self, builds_graph: bool, loss_scale: float | None = None) -> None:
+        self.builds_graph, self._loss_scale = builds_graph, loss_scale
         self.pending: dict[VariableNode, Any] = {}
         self._owned: set[VariableNode] = set()
-        self._backlogs: dict[tuple[VariableNode, Device, Any], Backlog] = {}
+        self._backlogs: dict[VariableNode, dict[Any, Backlog]] = {}
         self._kernels_of: Callable[[Device], Kernels] = (
             graph_kernels_of if builds_graph else kernels_of
         )
 
-    def adopt(self, grad: Any, device: Device) -> Any:
-        """An array or a Variable in the form that this sweep works on."""
+    def adopt(self, grad: Any, device: Device, loss_scale: float | None = None) -> Any:
+        """An array or a Variable that carries ``loss_scale``, in this sweep's form and scale."""
         if grad is None or not self.builds_graph:
-            return as_array(grad)
-        return grad if isinstance(grad, Variable) else Variable._wrap(grad, device, True)
+            grad = as_array(grad)
+        elif not isinstance(grad, Variable):
+            grad = Variable._wrap(grad, device, True)
+        if grad is None or loss_scale == self._loss_scale:
+            return grad
+        return rescaled(self._kernels_of(device), grad, loss_scale, self._loss_scale)
 
     def add(self, node: VariableNode, grad: Any, device: Device, fresh: bool = False) -> None:
         """Count ``grad`` toward a node's gradient. A ``fresh`` one is the sweep's to write into."""
@@ -75,14 +81,18 @@ class Sweep:
             self._owned.add(node)
 
     def _postpone(self, node: VariableNode, grad: Postponed, device: Device) -> None:
-        """Hold a leaf's gradient back, until its like take as much memory as the leaf does."""
-        key = node, device, (grad.compute, grad.settings, grad.rows[0].dtype)
-        backlog = self._backlogs.get(key)
-        if backlog is None:
-            backlog = self._backlogs[key] = Backlog(self._kernels_of(device))
-        backlog.append(grad)
-        if backlog.size >= math.prod(node.shape or ()):
-            self.add(node, self._backlogs.pop(key).total(), device, True)
+        """Hold a gradient back, until its like take as much memory as the node's values do."""
+        key = device, grad.compute, grad.settings, grad.rows[0].dtype
+        backlogs = self._backlogs.setdefault(node, {})
+        if key not in backlogs:
+            backlogs[key] = Backlog(self._kernels_of(device))
+        backlogs[key].append(grad)
+        if backlogs[key].size >= math.prod(node.shape or ()):
+            self.add(node, backlogs.pop(key).total(), device, True)
+
+    def _catch_up(self, node: VariableNode) -> None:
+        for (device, *_), backlog in self._backlogs.pop(node).items():
+            self.add(node, backlog.total(), device, True)
 
     def take(self, node: VariableNode, device: Device) -> Any:
         """A leaf's final gradient, in memory that nothing else uses."""
@@ -104,14 +114,13 @@ class Sweep:
         Args:
             starts: The creators of the nodes whose gradients were added beforehand.
             wanted: The nodes whose gradients are computed; by default all that require one.
-            visit: Called for each output. By default, if no gradient arrived, its Variable's
-                ``grad`` is used up.
+            visit: Called for each output. By default, if no gradient arrived, a ``grad`` that
+                the program set on its Variable is used up.
         """
         with using_config("enable_backprop", self.builds_graph), without_autocast():
             self._run(config._current.mode, starts, wanted, visit)
-            while self._backlogs:
-                (node, device, _), backlog = self._backlogs.popitem()
-                self.add(node, backlog.total(), device, True)
+            for node in list(self._backlogs):
+                self._catch_up(node)
 
     def _run(
         self,
@@ -129,6 +138,7 @@ class Sweep:
         gys: Any
         needed: Any
         alone: Any = None  # a node whose creator is all that waits, and so needs no heap
+        intact = None  # the last watch that found no change
         while alone is not None or heap:
             if alone is not None:
                 function, gys, alone = alone._creator_node, [pending.pop(alone)], None
@@ -144,6 +154,9 @@ class Sweep:
             if True not in needed:
                 continue
 
+            watch = function._watch
+            if watch is not None and watch is not intact and watch.check(function):
+                intact = watch
             if function._device is not device:
                 device = function._device
                 k = self._kernels_of(device)
@@ -189,11 +202,13 @@ class Sweep:
         for reference in function.outputs or ():
             gy, node = None, reference()
             if node is not None and node._creator_node is function:
+                if node in self._backlogs:
+                    self._catch_up(node)
                 gy = self.pending.pop(node, None)
                 if visit is not None:
                     gy = visit(node, gy)
                     self._owned.discard(node)  # the visitor may have kept it
-                elif gy is None and (y := node._variable()) is not None:
+                elif gy is None and (y := node._variable()) is not None and not y._grad_retained:
                     gy, y._grad = self.adopt(y._grad, y._device), None
                 if gy is not None:
                     reached = True

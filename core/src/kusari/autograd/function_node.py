@@ -14,7 +14,9 @@ from kusari.autograd import hooks, views
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.precision import cast_inputs
-from kusari.autograd.variable import Variable, as_variable, check_gradient
+from kusari.autograd.readers import protect
+from kusari.autograd.variable import Variable, as_variable, check_gradient, plain
+from kusari.autograd.watches import Watch
 from kusari.configuration import Mode, config
 from kusari.devices.device import Device
 from kusari.devices.first_party import NodeShorthands
@@ -61,6 +63,10 @@ class FunctionNode(NodeShorthands):
     _output_indexes: Sequence[int] | None = None
     _kept_inputs: Sequence[Array] = ()
     _kept_outputs: Sequence[Array] = ()
+    _watch: Watch | None = None  # checks the arrays that it keeps, before a backward pass
+    _makes_views = True  # whether an output may be on an input's memory
+    _sums_inputs = True  # whether a watch may take a pass over an input
+    _has_run: bool  # set by a backward pass; an ``Op`` has ``needs_grad`` from then on instead
 
     @property
     def label(self) -> str:
@@ -140,7 +146,12 @@ class FunctionNode(NodeShorthands):
             references.append(ref(node))
         self.inputs, self.outputs, self.rank = tuple(nodes), tuple(references), rank
         if self._input_indexes:
-            self._kept_inputs = [arrays[i] for i in self._input_indexes]
+            self._kept_inputs = kept = []
+            for i in self._input_indexes:
+                kept.append(arrays[i])
+                creator = nodes[i]._creator_node
+                if requires_grad and (creator is None or creator._makes_views):
+                    protect(self, nodes[i], arrays[i])
         if self._output_indexes:
             self._kept_outputs = [results[i] for i in self._output_indexes]
         return self._finish(outputs)
@@ -171,7 +182,7 @@ class FunctionNode(NodeShorthands):
             raise TypeError(f"{self._impl_name}: expected Variables or arrays, got {got}")
         device = device_of(value)
         origin = device.variable_of(value)
-        return Variable._wrap(value, device) if origin is None else origin
+        return Variable._wrap(plain(value), device) if origin is None else origin
 
     def _common_device(self, first: Device, x: Variable, earlier: list[Array]) -> Device:
         """Where to compute on ``x`` and the ``earlier`` inputs, which are on ``first``."""
@@ -348,7 +359,7 @@ class FunctionNode(NodeShorthands):
         self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
     ) -> Sequence[Any]:
         """A gradient or ``None`` for each input, in the form that ``k`` takes."""
-        nodes, below = self.inputs or (), self._view_device
+        nodes, below, self._has_run = self.inputs or (), self._view_device, True
         targets = tuple(i for i, need in enumerate(needed) if need)
 
         def lift(grad: Any) -> Any:

@@ -10,11 +10,13 @@ from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.graph_kernels import graph_kernels_of
 from kusari.autograd.node import VariableNode
 from kusari.autograd.precision import cast_inputs
+from kusari.autograd.readers import protect
 from kusari.autograd.variable import Variable
+from kusari.autograd.watches import watch
 from kusari.configuration import Mode, config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
-from kusari.dtypes import DType, is_float
+from kusari.dtypes import FLOAT32, DType, is_float
 from kusari.errors import InvalidType, invalid_type
 from kusari.kernels import DECLARATIONS, Kernels
 from kusari.shapes import broadcast_shapes
@@ -38,7 +40,8 @@ class Op(FunctionNode):
     In ordinary backprop ``k`` is the device's table and the values are arrays. Under double
     backprop it offers the same names over Variables, and refuses floating-point arrays: so ``vjp``
     takes what it needs from :meth:`retained_inputs` and :meth:`retained_outputs`. Any other array
-    that it needs goes into an attribute, or a tuple or list there, where ``compile`` finds it.
+    that it needs goes into an attribute, or a tuple or list there, where ``compile`` finds it; by
+    way of :meth:`given`, if it may be the caller's.
 
     Attributes:
         kernel: The name of its main kernel, whose declaration says what it computes in under
@@ -54,6 +57,11 @@ class Op(FunctionNode):
     cache: Cache = None
     _broadcasts = False
     _is_portable = True
+
+    def __init_subclass__(cls) -> None:
+        if "_makes_views" not in vars(cls):
+            declared = DECLARATIONS.get(str(cls.kernel))
+            cls._makes_views = declared is not None and declared.view
 
     def __call__(self, a: Any = _ABSENT, b: Any = _ABSENT, /, *more: Any) -> Variable:
         """Apply an operation that has one output."""
@@ -86,6 +94,8 @@ class Op(FunctionNode):
             self.inputs = (first,)
             if indexes:
                 self._kept_inputs = (x,)
+                if requires_grad and ((maker := first._creator_node) is None or maker._makes_views):
+                    protect(self, first, x)
         else:
             second = b._node or b.node
             self.inputs = first, second
@@ -93,6 +103,12 @@ class Op(FunctionNode):
                 rank = second._rank
             if indexes:
                 self._kept_inputs = (x, w) if indexes == (0, 1) else _pick((x, w), indexes)
+                maker = first._creator_node
+                if (maker is None or maker._makes_views) and requires_grad and 0 in indexes:
+                    protect(self, first, x)
+                maker = second._creator_node
+                if (maker is None or maker._makes_views) and requires_grad and 1 in indexes:
+                    protect(self, second, w)
         y._node = node = _new(VariableNode)
         node._variable = ref(y)
         node._creator_node = self
@@ -107,6 +123,12 @@ class Op(FunctionNode):
             self._kept_outputs = (array,)
         return y
 
+    def given(self, array: Array) -> Array:
+        """``array``, such as labels, for an attribute: ``vjp`` sees no later write into it."""
+        if config._current.mode.enable_backprop:
+            watch(self, array)
+        return array
+
     def invalid(self, expected: str, *arrays: Array) -> InvalidType:
         """The error to raise for inputs that are not what was ``expected``."""
         return invalid_type(type(self).__name__, expected, *arrays)
@@ -114,7 +136,7 @@ class Op(FunctionNode):
     def expect_float(self, first: Array, *others: Array) -> None:
         """Require one floating-point dtype. ``None`` among the ``others`` is passed over."""
         dtype = first.dtype
-        if not is_float(dtype):
+        if dtype is not FLOAT32 and not is_float(dtype):
             raise self.invalid("floating-point input", first, *others)
         for other in others:
             if other is not None and other.dtype != dtype:

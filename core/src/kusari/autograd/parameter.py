@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from kusari.autograd.lending import Loan, Recall, lend
-from kusari.autograd.variable import Variable
+from kusari.autograd.readers import Readers
+from kusari.autograd.variable import Variable, plain
 from kusari.configuration import config, get_dtype
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of, get_device, is_array
@@ -34,7 +35,7 @@ class _FirstGradient:
     """
 
     def __get__(self, param: Parameter | None, owner: type | None = None) -> Array:
-        if param is None or param._first_grad is None:
+        if param is None or param._first_grad is None or not param._requires_grad:
             return None
         param._grad = kernels_of(param._device).full(*param._first_grad)
         return param._grad
@@ -59,6 +60,9 @@ class Parameter(Variable):
 
     initializer: Callable[[Array], None]
     update_rule: Any = None
+    _given_rule: Any = None  # the last that an optimizer made for it
+    _updates_disabled = False  # while it has no rule
+    _readers: Readers
     _initial_grad: float | None = math.nan
     _grad_assigned = False
     _twins: _Twins | None = None
@@ -75,6 +79,7 @@ class Parameter(Variable):
         *,
         layout: Any = None,
     ) -> None:
+        self._readers = Readers()
         given = shape is None and is_array(initializer)
         super().__init__(
             initializer if given else None, name=name, layout=layout if given else None
@@ -97,7 +102,7 @@ class Parameter(Variable):
         return super().__getstate__() | {"_array": array}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"_readers": Readers()} | state)
         if self._twins is not None:
             self._twins[id(self)] = self
 
@@ -105,7 +110,7 @@ class Parameter(Variable):
         """Become a twin of ``other``."""
         if other._twins is None:
             other._twins = _Twins({id(other): other})
-        self._twins = other._twins
+        self._twins, self._readers = other._twins, other._readers
         self._twins[id(self)] = self
         super()._assign(other._array)
 
@@ -131,11 +136,35 @@ class Parameter(Variable):
         target = get_device(device)
         if self._twins is not None and target.memory is not self._device.memory:
             del self._twins[id(self)]
-            self._twins = None
+            self._twins, self._readers = None, Readers()
         if self._first_grad is None or "_grad" in vars(self):
             return super().to_device(target)
         self._device, self.array = target, target.send(self._array)
         return self
+
+    @property
+    def array(self) -> Array:
+        """The values."""
+        if self._readers:
+            self._readers.expose()
+        return self._array
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        self._assign(array)
+
+    data = raw_array = array
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether it is trained. If not, it has no gradient, and optimizers pass it over."""
+        return self._requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self._requires_grad = self.node._requires_grad = bool(value)
+        if not value:
+            self.cleargrad()
 
     @property
     def grad(self) -> Array:
@@ -151,7 +180,8 @@ class Parameter(Variable):
     @grad.setter
     def grad(self, grad: Array) -> None:
         self._check_grad(grad)
-        self._grad, self._grad_assigned = grad, True
+        self._set_grad(plain(grad))
+        self._grad_assigned = True
 
     @property
     def is_initialized(self) -> bool:
@@ -185,6 +215,8 @@ class Parameter(Variable):
             self._initial_grad = None
 
     def _fill_grad(self, value: float) -> None:
+        if not self._requires_grad:
+            return
         if self._array is None:
             self._initial_grad = value
         super()._fill_grad(value)

@@ -1,4 +1,4 @@
-"""Gradients of a weight that is used again and again, computed for many uses at once."""
+"""Gradients of an array that is used again and again, computed for many uses at once."""
 
 from __future__ import annotations
 
@@ -16,11 +16,15 @@ class Postponed(NamedTuple):
 
     A time step has a few rows, but its gradient is as large as the whole weight. Joining the rows
     of many steps turns as many passes over that memory into one.
+
+    Attributes:
+        place: If not ``None``, rows are not joined: ``compute`` gets a list of ``(place, *rows)``.
     """
 
     compute: Callable[..., Array]
     rows: tuple[Array, ...]
     settings: tuple[Any, ...] = ()
+    place: Any = None
 
 
 def may_postpone(k: Kernels, node: VariableNode) -> bool:
@@ -46,7 +50,9 @@ class Backlog:
 
     def total(self) -> Array:
         """Their sum, in a new array."""
-        compute, rows, settings = self._entries[0]
+        compute, rows, settings, place = self._entries[0]
+        if place is not None:
+            return compute(self._k, [(each.place, *each.rows) for each in self._entries], *settings)
         if len(self._entries) > 1:
             columns = zip(*(entry.rows for entry in self._entries), strict=True)
             rows = tuple(self._k.concat(parts, 0) for parts in columns)

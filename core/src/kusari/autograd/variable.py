@@ -5,17 +5,23 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy
+
 from kusari.autograd import display
 from kusari.autograd.exchange import Exchange, import_array
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
+from kusari.autograd.numpy_dispatch import NumpyDispatch
 from kusari.autograd.operators import Operators
+from kusari.autograd.readers import Readers, before_writing
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.first_party import VariableShorthands
 from kusari.devices.movable import Movable
 from kusari.devices.registry import device_of, get_device, host_device, is_array
 from kusari.errors import DeviceMismatch, describe
+from kusari.kernels import Kernels
+from kusari.kernels.compose import cast, widen
 from kusari.types import Array, Shape
 
 if TYPE_CHECKING:
@@ -24,7 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["Variable", "VariableNode", "as_array", "as_variable", "from_dlpack"]
 
 
-class Variable(Operators, Exchange, Movable, VariableShorthands):
+class Variable(Operators, NumpyDispatch, Exchange, Movable, VariableShorthands):
     """An array, its gradient and its place in the computational graph.
 
     Args:
@@ -46,6 +52,8 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
     _grad: Any = None  # an array, or a Variable if it may have a history
     _grad_dtype: Any = None
     _loss_scale: float | None = None  # the factor that ``_grad`` carries
+    _grad_retained = False  # whether a backward pass left ``_grad`` there, as against the program
+    _readers: Readers | None = None  # only parameters have them
 
     def __init__(
         self,
@@ -60,7 +68,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
             raise ValueError(f"Variable: expected axes in standard order, got the layout {layout}")
         device = host_device() if data is None else device_of(data)
         if (origin := device.variable_of(data)) is None:
-            self._array = data
+            self._array = plain(data)
             self._device = device
             self._requires_grad = bool(requires_grad)
             self._node = VariableNode(self, name)  # now, so that threads that share it see one node
@@ -131,7 +139,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
     def _assign(self, array: Array) -> None:
         if array is not None and not self._device.is_array_supported(array):
             self._device = device_of(array)
-        self._array = array
+        self._array = array = plain(array)
         node = self._node
         if node is not None:
             node._describe(array)
@@ -185,7 +193,15 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
     @grad.setter
     def grad(self, grad: Array) -> None:
         self._check_grad(grad)
+        self._set_grad(plain(grad))
+
+    def _set_grad(self, grad: Any) -> None:
+        """The loss scale stays, as in ``x.grad *= 0.5``, unless the gradient goes."""
         self._grad = grad
+        if grad is None:
+            self._loss_scale = None
+        if self._node is not None and self._node._creator_node is not None:
+            self._grad_retained = False
 
     @property
     def grad_var(self) -> Variable | None:
@@ -200,7 +216,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
         if not (grad is None or isinstance(grad, Variable)):
             raise TypeError(f"grad_var: expected a Variable or None, got {type(grad).__name__}")
         self._check_grad(as_array(grad))
-        self._grad = grad
+        self._set_grad(grad)
 
     def _check_grad(self, grad: Array) -> None:
         if grad is not None and self._array is not None:
@@ -299,7 +315,8 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
         Args:
             retain_grad: Also leave the gradients of intermediate Variables in their ``grad``.
             enable_double_backprop: Record the computation, so that ``grad_var`` has a history.
-            loss_scale: Start from this factor instead of 1. Optimizers divide it out again.
+            loss_scale: Multiply all gradients by this factor, also those that the leaves have
+                from earlier passes. Optimizers divide it out again.
         """
         late.backward(self, retain_grad, enable_double_backprop, loss_scale)
 
@@ -315,6 +332,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
     def _fill_grad(self, value: float) -> None:
         if self._array is not None:
             self._grad = kernels_of(self._device).full(self.shape, value, self.dtype)
+            self._loss_scale = None
 
     def _adopt_shape(self, shape: Shape) -> None:
         """Get an array before taking another Variable's values; parameters can."""
@@ -332,6 +350,7 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
         if var.shape != self.shape:
             raise ValueError(f"copydata: expected the shape {self.shape}, got {var.shape}")
         k, source = kernels_of(self._device), self._device.send_array(var._array)
+        before_writing([self])
         k.assign(
             self._array, source if source.dtype == self.dtype else k.astype(source, self.dtype)
         )
@@ -344,7 +363,13 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
             self._adopt_shape(var.shape)
         k, source = kernels_of(self._device), self._device.send_array(var.grad)
         check_gradient("addgrad", source, self.shape, self.dtype, self._device)
-        self._grad = k.copy(source) if self._grad is None else k.add(self.grad, source)
+        own = self._grad
+        self._grad = (
+            k.copy(source)
+            if own is None
+            else k.add(rescaled(k, self.grad, self._loss_scale, var._loss_scale), source)
+        )
+        self._loss_scale = var._loss_scale
 
     def to_device(self, device: Any) -> Self:
         """Move the array and the gradient to the device of that spec."""
@@ -357,6 +382,25 @@ class Variable(Operators, Exchange, Movable, VariableShorthands):
         else:
             self._grad = grad
         return self
+
+
+def plain(array: Array) -> Array:
+    """An array as kernels take it. Two of NumPy's subclasses have arithmetic of their own."""
+    if type(array) is numpy.ndarray or not isinstance(array, numpy.ndarray):
+        return array
+    masked = hasattr(array, "_mask")  # which spares importing numpy.ma
+    if masked and numpy.ma.is_masked(array):
+        raise TypeError(
+            "Variable: a masked array would lose its mask; pass array.filled(value), and leave "
+            "those positions out with functions.where"
+        )
+    return numpy.asarray(array) if masked or isinstance(array, numpy.matrix) else array
+
+
+def rescaled(k: Kernels, grad: Any, old: float | None, new: float | None) -> Any:
+    """A gradient that carries the loss scale ``old``, under the scale ``new``."""
+    factor = (new or 1) / (old or 1)
+    return grad if factor == 1 else cast(k, k.mul(widen(k, grad), float(factor)), grad.dtype)
 
 
 def check_gradient(

@@ -20,7 +20,16 @@ from kusari.trees import mapped
 from kusari.types import Array
 
 #: A node's place in a graph, as against what its author keeps in it.
-_GRAPH = ("inputs", "outputs", "rank", "_device", "_kept_inputs", "_kept_outputs", "_hooks")
+_GRAPH: tuple[str, ...] = (
+    "inputs",
+    "outputs",
+    "rank",
+    "_device",
+    "_kept_inputs",
+    "_kept_outputs",
+    "_hooks",
+)
+_GRAPH += ("_watch", "_has_run")
 _OWN = (*_GRAPH, "_input_indexes", "_output_indexes", "_view_device", "_node", "_unapplied_node")
 
 
@@ -95,6 +104,8 @@ def record_forward(
 
 
 def _backward(twin: FunctionNode, needed: list[bool], gys: list[Array]) -> list[Array]:
+    if twin._watch is not None:
+        twin._watch.check(twin)
     return list(twin._backpropagate(kernels_of(twin._device), needed, gys, {}))
 
 

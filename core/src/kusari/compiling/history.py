@@ -11,7 +11,9 @@ from typing import Any
 from kusari.autograd.engine import Sweep
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.node import VariableNode
+from kusari.autograd.readers import protect
 from kusari.autograd.variable import Variable
+from kusari.autograd.watches import watch
 from kusari.compiling.errors import ReplayError
 from kusari.compiling.interception import Interception
 from kusari.compiling.recorder import running
@@ -53,6 +55,7 @@ class _Graph:
 
         for twin in twins.values():
             state = vars(twin)
+            state.pop("_watch", None)
             state.update({key: mapped(change, state[key]) for key in state.keys() - _LINKS})
             twin.inputs = tuple(map(twin_of, twin.inputs or ()))
         sources, ends = list(map(twin_of, self.sources)), list(map(twin_of, self.ends))
@@ -99,6 +102,8 @@ class History:
         self.kept: list[Value] = []
         self.plans: list[Plan] = []
         self._graph = None
+        #: The places of the kept arrays that are on an input's memory, and whose input that is.
+        self._exposed: list[tuple[int, int | None]] = []
         if differentiable and ends:
             self._refuse_unsuitable(recorder, functions)
             leaves = {y._node for y in variables}
@@ -115,6 +120,12 @@ class History:
 
             self._graph = _Graph(functions, sources, ends).copy(keep)
             self.kept = list(kept)
+            reads = recorder.watcher.reads
+            owners: dict[Value, int | None] = dict.fromkeys(reads.bare.values())
+            owners |= {value: where.owner for where, value in reads.arrays.items()}
+            for place, value in enumerate(kept):
+                if value.shape is not None and (base := recorder.base_of(value)) in owners:
+                    self._exposed.append((place, owners[base]))
 
     def _refuse_unsuitable(self, recorder: Interception, functions: list[FunctionNode]) -> None:
         for function in functions:
@@ -136,6 +147,11 @@ class History:
             function.outputs = tuple(map(weakref.ref, nodes))
             for node in nodes:
                 node.creator_node = function
+            for place, owner in self._exposed:
+                if owner is None:
+                    watch(function, kept[place])
+                else:
+                    protect(function, objects[owner].node, kept[place])
 
     def backward(self, kept: Sequence[Any], gys: list[Any]) -> Sequence[Any]:
         """The gradients of the older Variables."""
@@ -207,9 +223,10 @@ class CompiledFunction(FunctionNode):
     """All that one replay computed."""
 
     fresh_gradients = True
+    _makes_views = False
 
     def __init__(self, history: History, kept: Sequence[Any]) -> None:
-        self._history, self._kept = history, kept
+        self._history, self._kept_inputs = history, list(kept)
 
     def _backpropagate(
         self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[VariableNode, Any]
@@ -219,6 +236,7 @@ class CompiledFunction(FunctionNode):
                 "backward: a compiled function cannot be differentiated twice from outside; "
                 "compile the step that takes both derivatives"
             )
+        self._has_run = True
         recorder = running()  # which has given up, as this graph is older than its run
         with recorder.paused() if recorder else contextlib.nullcontext():
-            return self._history.backward(self._kept, list(map(real, gys)))
+            return self._history.backward(self._kept_inputs, list(map(real, gys)))

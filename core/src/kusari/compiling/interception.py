@@ -22,6 +22,7 @@ from kusari.device_resident import DeviceResident
 from kusari.devices.device import Device
 from kusari.link_hook import LinkHook
 from kusari.optimizer import GradientMethod, Hyperparameter, Optimizer, UpdateRule
+from kusari.plan import Value
 from kusari.trees import mapped
 
 _WATCHED = (Variable, DeviceResident, LinkHook, Optimizer, UpdateRule, Hyperparameter)
@@ -46,6 +47,25 @@ class Interception(Recorder):
         self.requires_grad: list[bool] = []
         self.observations: list[dict[str, Any]] = []
         self._callers_observation = current_observation()
+        self._bases: dict[Value, Value] = {}
+        self._last_writes: dict[Value, int] = {}
+        self._scanned = 0
+
+    def base_of(self, value: Value) -> Value:
+        """The value on whose memory this one may be, if it is a view; else itself."""
+        for position, call in enumerate(self.calls[self._scanned :], self._scanned):
+            base = self._bases.get(call.reads[0], call.reads[0]) if call.reads else None
+            if base is not None and call.view:
+                self._bases.update(dict.fromkeys(call.makes, base))
+            if base is not None and call.writes and call.name.startswith("array."):
+                self._last_writes[base] = position
+        self._scanned = len(self.calls)
+        return self._bases.get(value, value)
+
+    def was_written(self, array: Any, since: int) -> bool:
+        """Whether array code wrote into the memory of a stand-in, after so many calls."""
+        value = getattr(self.known(array), "_value", None)
+        return value is not None and self._last_writes.get(self.base_of(value), -1) >= since
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.readers import before_writing
 from kusari.compiling.recorder import Recorder
 from kusari.compiling.signatures import Changed
 from kusari.compiling.watcher import Watcher
@@ -13,7 +14,7 @@ from kusari.devices.dispatch import kernels_of
 from kusari.kernels import Kernels
 from kusari.optimizer import GradientMethod, Optimizer
 from kusari.optimizer.gradient_method import complete_grads
-from kusari.optimizer.kernel_rule import can_step_together, kind_of
+from kusari.optimizer.kernel_rule import KernelRule, can_step_together, kind_of
 from kusari.optimizers.adam import AdamRule
 from kusari.optimizers.sgd import MomentumSGDRule, SGDRule
 from kusari.plan import Value
@@ -43,6 +44,12 @@ class _Catcher(Kernels):
         return catch
 
 
+def _moving(params: list[Parameter]) -> list[bool]:
+    return [
+        p._requires_grad and p.update_rule is not None and p.update_rule.enabled for p in params
+    ]
+
+
 class Update:
     """A step of plain SGD, momentum SGD or Adam: one kernel call, which is given the state and the
     present hyperparameters as inputs. It raises ``Changed`` where it does not apply.
@@ -55,13 +62,15 @@ class Update:
         self.optimizer, self.values = optimizer, list[Value]()
         self._params, self._earlier = params, earlier
         self._rules = [param.update_rule for param in params]
-        self._moving = [rule is not None and rule.enabled for rule in self._rules]
+        self._moving = _moving(params)
+        self._stepped = [param for param, moves in zip(params, self._moving, strict=True) if moves]
         batches: dict[Any, list[Parameter]] = {}
-        for param, moves in zip(params, self._moving, strict=True):
-            if moves and param._array is not None:
+        for param in self._stepped:
+            if param._array is not None:
                 key = kind_of(param.update_rule), type(param), param._device, param._array.dtype
                 batches.setdefault(key, []).append(param)
         self.batches = list(batches.values())
+        self._counted = [param.update_rule for batch in self.batches for param in batch]
         if not all(key[0] and can_step_together(batch) for key, batch in batches.items()):
             raise Changed("a parameter has an update rule of its own")
 
@@ -69,16 +78,22 @@ class Update:
         """For each batch, its kernel and the arguments that follow parameters and gradients.
 
         They are those of the step after so many more; by default, after the plan's earlier ones.
+        Older graphs that hold the parameters are dealt with here, as the step will follow.
         """
-        optimizer, rules = self.optimizer, [param.update_rule for param in self._params]
+        optimizer = self.optimizer
+        if optimizer._displaced:
+            optimizer._claim_rules()
+        rules = [param.update_rule for param in self._params]
         if optimizer._hooks:
             raise Changed("the optimizer has hooks")
         if optimizer._loss_scale is not None:
             raise Changed("the optimizer scales the loss")
-        if rules != self._rules or [r is not None and r.enabled for r in rules] != self._moving:
+        if rules != self._rules or _moving(self._params) != self._moving:
             raise Changed("other parameters are updated")
         steps = 1 + (self._earlier if ahead is None else ahead)
-        return [self._arguments(batch, steps) for batch in self.batches]
+        calls = [self._arguments(batch, steps) for batch in self.batches]
+        before_writing(self._stepped, optimizer._is_shared)
+        return calls
 
     def _arguments(self, batch: list[Parameter], steps: int) -> tuple[str, tuple[Any, ...]]:
         rules, device = [param.update_rule for param in batch], batch[0]._device
@@ -88,6 +103,8 @@ class Update:
         if kernel := _KERNEL_OF.get(type(lead).step):
             for param, rule in zip(batch, rules, strict=True):
                 if rule._state_device is not device:
+                    if rule._state is None and type(rule).init_state is not KernelRule.init_state:
+                        raise Changed("a rule makes its state in a way of its own")
                     with device.create_context():
                         rule._prepare(param)
             states = [[rule._state[name] for rule in rules] for name in lead.state_names]
@@ -105,9 +122,8 @@ class Update:
     def count(self) -> None:
         """Count the step."""
         self.optimizer.t += 1
-        for batch in self.batches:
-            for param in batch:
-                param.update_rule.t += 1
+        for rule in self._counted:
+            rule.t += 1
 
 
 def record_step(
@@ -121,8 +137,11 @@ def record_step(
     be one."""
     params = optimizer._params()
     scaled = any(param._loss_scale is not None for param in params)
+    _keep_old_values(recorder, watcher, optimizer, params)
     try:
         with recorder.paused():
+            if not params:
+                raise Changed("there are no parameters")
             kind = type(optimizer)
             if any(getattr(kind, name) is not getattr(Optimizer, name) for name in _ROUTINE):
                 raise Changed("the optimizer has methods of its own")
@@ -146,6 +165,16 @@ def record_step(
     with recorder.paused():
         update.count()
     earlier.append(update)
+
+
+def _keep_old_values(
+    recorder: Recorder, watcher: Watcher, optimizer: GradientMethod, params: list[Parameter]
+) -> None:
+    """Record copies for this run's own graphs. A plan drops those that no gradient uses."""
+    with recorder.paused():
+        optimizer._claim_rules(params)
+        trained, shared = optimizer._trained_params(), optimizer._is_shared()
+    before_writing(trained, lambda: shared, watcher.is_born)
 
 
 def call_back_step(

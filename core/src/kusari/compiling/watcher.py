@@ -21,7 +21,10 @@ from kusari.trees import Skeleton, flatten, mapped, rebuild
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
 #: Reading or writing these has no bearing on what a step computes.
 _UNWATCHED = frozenset(
-    ("_node", "_loan", "_twins", "_first_grad", "_grad_assigned", "_within_init_scope", "__class__")
+    (
+        *("_node", "_loan", "_twins", "_readers", "_first_grad", "_grad_assigned"),
+        *("_within_init_scope", "_assigned_in_scope", "__class__"),
+    )
 )
 _plain_read = object.__getattribute__
 

@@ -53,3 +53,6 @@ from kusari.functions.trigonometry import *
 from kusari.functions.unpooling import *
 from kusari.functions.warping import *
 from kusari.functions.whitening import *
+
+# isort: split
+from kusari.functions import _numpy as _numpy

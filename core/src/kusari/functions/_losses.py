@@ -10,6 +10,7 @@ from kusari.functions import reduction
 from kusari.functions.elementwise import sqrt, where
 from kusari.functions.shape import cast
 from kusari.kernels import Kernels
+from kusari.shapes import AxisLike
 
 #: Stands for the logarithm of 0 where an infinity would turn differences and gradients into NaN.
 LOG_ZERO = -1e30
@@ -27,7 +28,7 @@ def kernels_for(x: Any) -> Kernels:
     return kernels_of(as_variable(x).device)
 
 
-def length_of(x: Variable, axis: int) -> Variable:
+def length_of(x: Variable, axis: AxisLike) -> Variable:
     """The Euclidean norm along ``axis``, with the gradient 0 where it is 0."""
     square = reduction.sum(x * x, axis)
     zero = kernels_for(square).equal(square.array, 0)

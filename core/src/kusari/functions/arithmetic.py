@@ -60,7 +60,8 @@ class Add(Binary):
     symbol = "+"
 
     def run(self, k: Kernels, a: Array, b: Array) -> Array:
-        self.check(a, b)
+        if a.dtype is not b.dtype or a.shape != b.shape:
+            self.check(a, b)
         return k.add(a, b)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
@@ -85,12 +86,14 @@ class Mul(Binary):
     fresh_gradients = True
 
     def run(self, k: Kernels, a: Array, b: Array) -> Array:
-        self.check(a, b)
-        self.retain_inputs((0, 1))
+        if a.dtype is not b.dtype or a.shape != b.shape:
+            self.check(a, b)
+        self._input_indexes = 0, 1  # on small arrays, each call that is spared counts
         return k.mul(a, b)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:
-        (a, b), (need_a, need_b) = self.retained_inputs(k), self.needs_grad
+        a, b = self.retained_inputs(k) if k.builds_graph else self._kept_inputs
+        need_a, need_b = self.needs_grad
         return k.mul(gy, b) if need_a else None, k.mul(gy, a) if need_b else None
 
 

@@ -22,6 +22,7 @@ __all__ = ["lstm", "slstm", "tree_lstm"]
 
 class LSTM(Op):
     fresh_gradients = True
+    _sums_inputs = False  # the kernel itself takes no longer than that
 
     def run(self, k: Kernels, c_prev: Array, x: Array) -> tuple[Array, Array]:
         self.expect_float(c_prev, x)

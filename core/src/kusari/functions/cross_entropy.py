@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,14 @@ from kusari.kernels.compose import cast, channels_first, channels_last, widen
 from kusari.types import Array, Cache
 
 __all__ = ["sigmoid_cross_entropy", "softmax_cross_entropy"]
+
+
+class _LastCall(threading.local):
+    ignore_label: int | None = None
+
+
+#: Tells a ``Classifier`` which label its loss function left out.
+last_call = _LastCall()
 
 
 class AveragedLoss(Op):
@@ -102,7 +111,7 @@ class SoftmaxCrossEntropy(AveragedLoss):
         return t if t.ndim == 1 else k.reshape(t, (t.size,))
 
     def run(self, k: Kernels, x: Array, t: Array) -> Array:
-        self.labels = labels = self.check(k, x, t)
+        self.labels = labels = self.given(self.check(k, x, t))
         self.retain_inputs((0,))
         losses, cache = k.cross_entropy(_rows(k, x), labels, self.ignore)
         if self.cache_score:
@@ -110,7 +119,7 @@ class SoftmaxCrossEntropy(AveragedLoss):
         if self.weight is not None:
             column = k.reshape(cast(k, self.weight, losses.dtype), (x.shape[1], 1))
             self.weight = k.reshape(k.embedding(column, labels, self.ignore), losses.shape)
-            losses = k.mul(losses, self.weight)
+            losses = k.mul(k.where(k.equal(self.weight, 0), 0, losses), self.weight)
         if self.reduce == "no":
             return self.rounded(k, k.reshape(losses, t.shape), x)
         return self.finish(k, losses, x, labels)
@@ -119,9 +128,14 @@ class SoftmaxCrossEntropy(AveragedLoss):
         (x,), labels = self.retained_inputs(k), self.labels
         assert labels is not None
         g = self.spread(k, gy, labels.size)
+        rows = _rows(k, x)
         if self.weight is not None:
             g = k.mul(g, k.constant(self.weight))
-        gx = k.cross_entropy_grad(_rows(k, x), labels, g, self.ignore, self.cache)
+        if k.builds_graph and self.ignore is not None:  # their NaN would reach the second gradient
+            rows = k.where(
+                k.equal(k.reshape(k.constant(labels), (labels.size, 1)), self.ignore), 0, rows
+            )
+        gx = k.cross_entropy_grad(rows, labels, g, self.ignore, self.cache)
         return _from_rows(k, gx, x), None
 
 
@@ -145,15 +159,21 @@ class DenseSoftmaxCrossEntropy(SoftmaxCrossEntropy):
             q = k.where(k.equal(labels, self.ignore), 0, q)
         return q
 
+    def _scores(self, k: Kernels, x: Array) -> Array:
+        """The rows, with zeros for those that count for nothing, whatever they hold."""
+        return k.where(self.idle, 0, widen(k, _rows(k, x)))
+
     def run(self, k: Kernels, x: Array, t: Array) -> Array:
         labels = self.check(k, x, t)
         self.retain_inputs((0,))
         q = self._distributions(k, x, t, labels)
-        absent = k.equal(q, 0)
-        surprise = k.neg(k.log_softmax(widen(k, _rows(k, x)), 1))
+        weighed = q if self.weight is None else k.mul(q, cast(k, self.weight, q.dtype))
+        self.mass = self.given(weighed) if labels is None else weighed
+        absent = k.equal(weighed, 0)
+        self.idle = k.equal(k.max(k.abs(weighed), (1,)), 0)
+        surprise = k.neg(k.log_softmax(self._scores(k, x), 1))
         if self.divergence:
             surprise = k.add(surprise, k.log(k.where(absent, 1, q)))
-        self.mass = q if self.weight is None else k.mul(q, cast(k, self.weight, q.dtype))
         losses = k.sum(k.mul(self.mass, k.where(absent, 0, surprise)), (1,))
         if self.reduce == "no":
             return self.rounded(k, k.reshape(losses, x.shape[:1] + x.shape[2:]), x)
@@ -162,8 +182,9 @@ class DenseSoftmaxCrossEntropy(SoftmaxCrossEntropy):
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, None]:
         (x,), mass = self.retained_inputs(k), k.constant(self.mass)
         count = mass.shape[0]
-        error = k.sub(k.mul(k.softmax(widen(k, _rows(k, x)), 1), k.sum(mass, (1,))), mass)
-        gx = k.mul(error, k.reshape(self.spread(k, gy, count), (count, 1)))
+        error = k.sub(k.mul(k.softmax(self._scores(k, x), 1), k.sum(mass, (1,))), mass)
+        g = k.where(self.idle, 0, k.reshape(self.spread(k, gy, count), (count, 1)))
+        gx = k.mul(error, g)
         return _from_rows(k, cast(k, gx, x.dtype), x), None
 
 
@@ -208,7 +229,7 @@ def softmax_cross_entropy(
             got = describe(class_weight)
             raise ValueError(f"{name}: expected a floating-point class_weight (C,), got {got}")
         class_weight = as_variable(x).device.send(class_weight)
-    ignore = None if ignore_label is None else int(ignore_label)
+    ignore = last_call.ignore_label = None if ignore_label is None else int(ignore_label)
     options = normalize, reduce, ignore, class_weight, cache_score
     if not label_smoothing and (not is_array(as_array(t)) or not is_float(t.dtype)):
         return SoftmaxCrossEntropy(*options)(x, t)
@@ -226,7 +247,7 @@ class SigmoidCrossEntropy(AveragedLoss):
             raise self.invalid("scores and integer labels of one shape", x, t)
         k.check_indices(t, 0, 2, self.ignore, "sigmoid_cross_entropy: the label")
         self.retain_inputs((0,))
-        self.labels = labels = k.reshape(t, (t.size,))
+        self.labels = labels = self.given(k.reshape(t, (t.size,)))
         losses = self._counted(k, k.softplus(self._signed(k, widen(k, x)), 1.0))
         if self.reduce == "no":
             return self.rounded(k, k.reshape(losses, x.shape), x)
@@ -241,7 +262,10 @@ class SigmoidCrossEntropy(AveragedLoss):
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, None]:
         (x,) = self.retained_inputs(k)
-        g = k.softplus_grad(self._signed(k, widen(k, x)), self.spread(k, gy, x.size), 1.0)
+        scores = self._signed(k, widen(k, x))
+        if k.builds_graph:  # an ignored NaN would reach the second gradient
+            scores = self._counted(k, scores)
+        g = k.softplus_grad(scores, self.spread(k, gy, x.size), 1.0)
         return cast(k, k.reshape(self._counted(k, self._signed(k, g)), x.shape), x.dtype), None
 
 

@@ -30,7 +30,7 @@ class EmbedID(Op):
         if x.dtype.kind not in "iu" or W.ndim != 2 or W.shape[0] == 0:
             raise self.invalid("integer IDs and a matrix W that has rows", x, W)
         k.check_indices(x, 0, W.shape[0], self.ignore, "embed_id: the ID")
-        self.ids, self.shape = k.reshape(x, (x.size,)), W.shape
+        self.ids, self.shape = self.given(k.reshape(x, (x.size,))), W.shape
         return k.reshape(k.embedding(W, self.ids, self.ignore), (*x.shape, W.shape[1]))
 
     def _backpropagate(

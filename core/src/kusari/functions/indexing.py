@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy
@@ -10,8 +12,10 @@ import numpy
 from kusari.autograd.graph_kernels import graph_kernel
 from kusari.autograd.late import late
 from kusari.autograd.op import Op
+from kusari.autograd.postponed import Postponed
 from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
+from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import host_device, is_array
 from kusari.errors import InvalidType, describe, invalid_type
@@ -22,6 +26,8 @@ from kusari.types import Array, Shape
 __all__ = ["get_item", "scatter_add", "select_item"]
 
 Index = tuple[Any, ...]
+#: Parts that are so many times smaller than the whole get their gradients scattered together.
+_SMALL_PART = 32
 
 
 class InvalidIndex(InvalidType, IndexError, ValueError):
@@ -88,6 +94,28 @@ def checked_index(operation: str, x: Variable, slices: Any) -> Index:
     return tuple(index)
 
 
+def _given(op: Op, index: Index) -> None:
+    for entry in filter(is_array, index):
+        op.given(entry)
+
+
+def _scatter_all(k: Kernels, parts: list[tuple[Index, Array]], shape: Shape) -> Array:
+    """The sum of many scatters, in one pass over the result."""
+    device, size = as_variable(parts[0][1]).device, math.prod(shape)
+    on_host = (device.fallback_device or device).memory is host_device()
+    if on_host and not k.builds_graph and not any(is_array(e) for index, _ in parts for e in index):
+        total = k.full(shape, 0, parts[0][1].dtype)
+        for index, values in parts:  # there, and with an ellipsis, such an index gives a view
+            whole = index if any(entry is ... for entry in index) else (*index, ...)
+            k.accumulate(k.get_item(total, whole), values)
+        return total
+    plain = kernels_of(device)
+    grid = plain.reshape(plain.arange(size), shape)
+    positions = [plain.reshape(plain.get_item(grid, index), (x.size,)) for index, x in parts]
+    values = k.concat([k.reshape(x, (x.size,)) for _, x in parts], 0)
+    return k.reshape(k.scatter(values, (plain.concat(positions, 0),), (size,)), shape)
+
+
 class GetItem(Op):
     kernel = "get_item"
     fresh_gradients = True
@@ -97,7 +125,17 @@ class GetItem(Op):
 
     def run(self, k: Kernels, x: Array) -> Array:
         self.shape = x.shape
+        _given(self, self.index)
         return k.get_item(x, self.index)
+
+    def _backpropagate(
+        self, k: Kernels, needed: list[bool], gys: list[Any], pending: dict[Any, Any]
+    ) -> Sequence[Any]:
+        (gy,), (source,) = gys, self.inputs  # type: ignore[misc]
+        small = gy.size * _SMALL_PART <= math.prod(self.shape)
+        if small and source in pending and not config._current.mode.debug:
+            return (Postponed(_scatter_all, (gy,), (self.shape,), self.index),)
+        return (self.vjp(k, gy),)
 
     def vjp(self, k: Kernels, gy: Array) -> Array:
         return k.scatter(gy, self.index, self.shape)
@@ -110,6 +148,7 @@ class Scatter(Op):
         self.index, self.shape = index, shape
 
     def run(self, k: Kernels, values: Array) -> Array:
+        _given(self, self.index)
         return k.scatter(values, self.index, self.shape)
 
     def vjp(self, k: Kernels, gy: Array) -> Array:

@@ -69,6 +69,17 @@ class Accuracy(Metric):
         return self.share(k, k.equal(best, labels), labels, y.dtype)
 
 
+class AccuracyBesideLoss(Metric):
+    """For labels that a loss has accepted: any that is no class is one that it left out."""
+
+    def run(self, k: Kernels, y: Array, t: Array) -> Array:
+        best, labels = self.predictions(k, y, t)
+        labels = cast(k, labels, best.dtype)
+        void = k.where(k.less(labels, 0), True, k.greater_equal(labels, y.shape[1]))
+        labels = k.where(void, self.ignore, labels)
+        return self.share(k, k.equal(best, labels), labels, y.dtype)
+
+
 def accuracy(y: Any, t: Any, ignore_label: int | None = None) -> Variable:
     """The share of positions whose highest score is the label's; 0 if there are none.
 

@@ -130,7 +130,8 @@ class LinearFunction(Weighted):
 
     def run(self, k: Kernels, x: Array, W: Array, b: Array = None) -> Array:
         self.expect_float(x)
-        self.expect_float(W)
+        if W.dtype is not x.dtype:
+            self.expect_float(W)
         batch, features = x.shape[: self.n_batch_axes], x.shape[self.n_batch_axes :]
         if not features or W.ndim != 2 or math.prod(features) != W.shape[1]:
             raise self.invalid("x (batch axes, then I values) and W (O, I)", x, W)
@@ -138,7 +139,7 @@ class LinearFunction(Weighted):
             if b.shape != W.shape[:1] or (b.dtype != W.dtype and b.dtype != x.dtype):
                 raise self.invalid("x, W (O, I), and b (O,) in the dtype of either", x, W, b)
             self.bias_dtype = b.dtype
-        self.retain_inputs((0, 1))
+        self._input_indexes = 0, 1
         if x.ndim == 2 and x.dtype == W.dtype:
             return k.linear(x, W, b)
         y = k.linear(
@@ -163,7 +164,8 @@ class LinearFunction(Weighted):
         return self.vjp(k, gy)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, ...]:
-        (x, W), count = self.retained_inputs(k), len(self.needs_grad)
+        x, W = self.retained_inputs(k) if k.builds_graph else self._kept_inputs
+        count = len(self.needs_grad)
         needed = (*self.needs_grad, False)[:3]
         if x.ndim == 2 and x.dtype == W.dtype:
             return k.linear_grad(x, W, gy, needed)[:count]

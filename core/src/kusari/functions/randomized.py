@@ -159,7 +159,7 @@ class SimplifiedDropconnect(Op):
             self.mask = k.greater_equal(_uniform(self._device, shapes[self.batchwise]), self.ratio)
         elif self.mask.shape not in shapes:
             raise self.invalid(f"a mask of the shape {shapes[0]} or {shapes[1]}", self.mask)
-        expect_on("simplified_dropconnect", self._device, self.mask)
+        expect_on("simplified_dropconnect", self._device, self.given(self.mask))
         self.retain_inputs((0, 1))
         _, rows, weights = self._factors(k, x, W)
         y = k.reshape(k.matmul(rows, compose.swap_last(k, weights)), shapes[1][:2])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from kusari.autograd.engine import Sweep
@@ -27,6 +28,20 @@ def _call(func: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Variable,
             got = type(y).__name__
             raise RuntimeError(f"forget: expected a Variable or a tuple of them back, got {got}")
     return outputs
+
+
+@contextlib.contextmanager
+def _as_they_were(inputs: Iterable[Variable]) -> Iterator[None]:
+    """A block in which Variables that have changed since, such as parameters, have these values."""
+    pairs = [(now, x._array) for x in inputs if (now := x.node._variable()) is not None]
+    changed = [(now, now._array, old) for now, old in pairs if now._array is not old]
+    try:
+        for variable, _, old in changed:
+            variable._array = old
+        yield
+    finally:
+        for variable, present, _ in changed:
+            variable._array = present
 
 
 class _Segment(FunctionHook):
@@ -90,7 +105,7 @@ class Forget(Op):
     def vjp(self, k: Kernels, *gys: Array) -> tuple[Array, ...]:
         inputs = {x.node: x for x in self.get_retained_inputs()}
         arguments = [inputs[x] if isinstance(x, VariableNode) else x for x in self.arguments]
-        with self.recording.replay(self._device):
+        with self.recording.replay(self._device), _as_they_were(inputs.values()):
             outputs = _call(self.func, arguments)
         sweep, found = Sweep(k.builds_graph), {}
 

@@ -35,6 +35,7 @@ class Permutate(Op):
         self.there, self.back = (*leading, order), (*leading, inverse)
 
     def run(self, k: Kernels, x: Array) -> Array:
+        self.given(self.back[-1])
         return k.get_item(x, self.there)
 
     def vjp(self, k: Kernels, gy: Array) -> Array:

@@ -26,6 +26,8 @@ class SparseMatMul(Op):
 
     def run(self, k: Kernels, values: Array, dense: Array) -> Array:
         self.retain_inputs((0, 1))
+        self.given(self.rows)
+        self.given(self.columns)
         return k.sparse_matmul(values, self.rows, self.columns, dense, self.height)
 
     def vjp(self, k: Kernels, gy: Array) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ __all__ = ["cast", "copy", "identity"]
 
 class Identity(Op):
     kernel = "copy"
+    _makes_views = True
 
     def run(self, k: Kernels, *xs: Array) -> tuple[Array, ...]:
         return xs
@@ -44,6 +45,7 @@ def cast(x: Any, typ: Any) -> Variable:
 
 class Copy(Op):
     kernel = "copy"
+    _makes_views = True
 
     def __init__(self, destination: Device) -> None:
         self.destination = destination

@@ -9,6 +9,8 @@ from kusari import reporter
 from kusari.autograd.variable import Variable
 from kusari.chain import Chain
 from kusari.functions import accuracy, softmax_cross_entropy
+from kusari.functions.cross_entropy import last_call
+from kusari.functions.metrics import AccuracyBesideLoss
 
 __all__ = ["Classifier"]
 
@@ -19,7 +21,7 @@ class Classifier(Chain):
     Args:
         predictor: The model. It gets all arguments but the labels.
         lossfun: Called as ``lossfun(y, labels)`` with the predictor's result ``y``.
-        accfun: Likewise.
+        accfun: Likewise. The default leaves out the labels that the loss ignores.
         label_key: Which argument holds the labels: a position or a keyword.
 
     Attributes:
@@ -60,9 +62,16 @@ class Classifier(Chain):
             ) from None
         self.y = self.loss = self.accuracy = None  # frees the last graph before the next is built
         self.y = self.predictor(*inputs, **kwargs)
+        last_call.ignore_label = None
         self.loss = self.lossfun(self.y, labels)
         reporter.report({"loss": self.loss}, self)
         if self.compute_accuracy:
-            self.accuracy = self.accfun(self.y, labels)
+            self.accuracy = self._accuracy(labels)
             reporter.report({"accuracy": self.accuracy}, self)
         return self.loss
+
+    def _accuracy(self, labels: Any) -> Any:
+        if self.accfun is not accuracy:
+            return self.accfun(self.y, labels)
+        ignored = last_call.ignore_label
+        return AccuracyBesideLoss(-1 if ignored is None else ignored).measure(self.y, labels)[0]

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import warnings
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any, Self
 
 from kusari.autograd.parameter import Parameter
+from kusari.dtypes import FLOAT16
 from kusari.link import Link
 from kusari.optimizer.hook_list import HookList, UpdateHook
 from kusari.optimizer.loss_scale import first_overflow
 from kusari.serializer import AbstractSerializer, Deserializer
 
 _LARGEST_LOSS_SCALE = 65504  # float16's largest value: the seed gradient must fit
+_scale_of = attrgetter("_loss_scale")
 
 
 class Optimizer:
@@ -65,11 +68,22 @@ class Optimizer:
         """The target's parameters, each once however many names it has."""
         return self._updating or list({id(p): p for p in self.target.params()}.values())
 
+    def _trained_params(self, among: list[Parameter] | None = None) -> list[Parameter]:
+        """Those of them that are not frozen in either way."""
+        return [
+            param
+            for param in (self._params() if among is None else among)
+            if param._requires_grad and (param.update_rule is None or param.update_rule.enabled)
+        ]
+
+    def _claim_rules(self) -> None:
+        """Have each parameter hold this optimizer's rule for it."""
+
     def add_hook(self, hook: UpdateHook, name: str | None = None, timing: str = "auto") -> None:
         """Have ``hook`` called before ('pre') or after ('post') each update.
 
         It gets the optimizer; or, if it has a true ``call_for_each_param``, each update rule and
-        its parameter.
+        its parameter, unless that is frozen.
         """
         self._require_setup("add_hook")
         self._hooks.add(hook, name, timing)
@@ -89,14 +103,15 @@ class Optimizer:
         if not getattr(hook, "call_for_each_param", False):
             hook(self)
         elif "call_for_all_params" in vars(type(hook)):  # not inherited: a subclass may differ
-            hook.call_for_all_params(self._params())  # type: ignore[attr-defined]
+            hook.call_for_all_params(self._trained_params())  # type: ignore[attr-defined]
         else:
-            for param in self._params():
+            for param in self._trained_params():
                 hook(param.update_rule, param)
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counters, a dynamic loss scale and the rules; no hyperparameters."""
         self._require_setup("serialize")
+        self._claim_rules()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         if self._loss_scale_interval is not None:
@@ -116,8 +131,9 @@ class Optimizer:
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Multiply the loss by ``scale`` for backprop, so that float16 gradients keep their digits.
 
-        Without ``scale`` the factor adapts: it doubles at each step until a gradient overflows.
-        From then on an overflow halves it and skips the step; ``interval`` clean steps double it.
+        A step in which a gradient overflows is skipped. Without ``scale`` the factor adapts: it
+        doubles at each step until that happens. From then on an overflow halves it, and
+        ``interval`` clean steps double it. For a float16 loss it is at most 65504.
         """
         if scale is not None and not scale > 0:
             raise ValueError(f"loss_scaling: expected a positive scale, got {scale}")
@@ -131,14 +147,25 @@ class Optimizer:
         """``loss_scaling(scale=loss_scale)``"""
         self.loss_scaling(scale=loss_scale)
 
+    def _scale_for(self, loss: Any) -> float | None:
+        """The loss scale, as far as a gradient of ``loss`` can hold it."""
+        if self._loss_scale is not None and loss.dtype == FLOAT16:
+            return min(self._loss_scale, _LARGEST_LOSS_SCALE)
+        return self._loss_scale
+
     def check_nan_in_grads(self) -> None:
-        """Under dynamic loss scaling, find out whether this step's gradients overflowed."""
-        if self._loss_scale_interval is not None:
-            path = first_overflow(self.target.namedparams(False))
+        """Under loss scaling, find out whether this step's gradients overflowed."""
+        self._overflowed = False
+        if self._loss_scale_interval is not None or any(map(_scale_of, self._params())):
+            trained = self._trained_params()
+            counted = set(map(id, trained))
+            named = self.target.namedparams(False)
+            path = first_overflow(each for each in named if id(each[1]) in counted)
             self._overflowed = path is not None
             if path is not None:
                 self._ever_overflowed = True
-                message = f"the gradient of {path} is not finite at loss scale {self._loss_scale}"
+                scale = self._loss_scale or max(p._loss_scale or 1 for p in self._params())
+                message = f"the gradient of {path} is not finite at loss scale {scale}"
                 warnings.warn(f"{message}; this update is skipped", stacklevel=2)
 
     def is_safe_to_update(self) -> bool:

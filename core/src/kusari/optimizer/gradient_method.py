@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.readers import before_writing
 from kusari.devices.dispatch import kernels_of
 from kusari.link import Link
 from kusari.optimizer.base import Optimizer
 from kusari.optimizer.hook_list import UpdateHook
-from kusari.optimizer.hyperparameter import Hyperparameter
+from kusari.optimizer.hyperparameter import Hyperparameter, HyperparameterRoot
 from kusari.optimizer.kernel_rule import step_all
 from kusari.optimizer.loss_scale import true_gradients
+from kusari.optimizer.settings import is_built_in, refuse_idle
 from kusari.optimizer.update_rule import UpdateRule
+
+#: All that are set up, by ``id``.
+_optimizers: weakref.WeakValueDictionary[int, GradientMethod] = weakref.WeakValueDictionary()
 
 
 class GradientMethod(Optimizer):
     """An optimizer that needs first derivatives only. A subclass supplies the rule.
+
+    Of several optimizers of one parameter, each has a rule and a state of its own. The parameter's
+    ``update_rule`` is that of the last one to be set up or to step.
 
     Attributes:
         hyperparam: The parent of every rule's hyperparameters.
@@ -25,10 +35,18 @@ class GradientMethod(Optimizer):
 
     _use_cleargrads = True
     _use_fp32_update = False
+    _members: Sequence[Parameter] = ()  # its parameters, when it last looked
+    _displaced: Sequence[tuple[Parameter, Any]] = ()  # its rules that others' have replaced
 
     def __init__(self) -> None:
         super().__init__()
         self.hyperparam = Hyperparameter()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = name[0] == "_" or name == "hyperparam" or hasattr(type(self), name)
+        if not own and is_built_in(self):
+            refuse_idle(type(self).__name__, name, self.hyperparam.get_dict())
+        super().__setattr__(name, value)
 
     def create_update_rule(self) -> UpdateRule:
         """Make the rule for one parameter."""
@@ -36,11 +54,58 @@ class GradientMethod(Optimizer):
 
     def setup(self, link: Link) -> Self:
         super().setup(link)
-        for param in self._params():
-            param.update_rule = self.create_update_rule()
-            if self._use_fp32_update:
-                param.update_rule.use_fp32_update()
+        if is_built_in(self):
+            self.hyperparam.__class__ = HyperparameterRoot
+        self._members, self._displaced = self._params(), ()
+        self._install([(param, self._new_rule(param)) for param in self._members])
         return self
+
+    def _new_rule(self, param: Parameter) -> UpdateRule:
+        rule = param._given_rule = self.create_update_rule()
+        if self._use_fp32_update:
+            rule.use_fp32_update()
+        return rule
+
+    def _others(self) -> list[GradientMethod]:
+        return [each for each in list(_optimizers.values()) if each is not self]
+
+    def _install(self, rules: Sequence[tuple[Parameter, Any]]) -> None:
+        """Give parameters these rules. Other optimizers keep theirs, and a frozen one stays so."""
+        _optimizers[id(self)] = self
+        taken = {id(param) for param, _ in rules if param.update_rule is not None}
+        for other in self._others() if taken else ():
+            lost = taken - {id(param) for param, _ in other._displaced}
+            pairs = [(param, param.update_rule) for param in other._members if id(param) in lost]
+            other._displaced = [*other._displaced, *pairs]
+        for param, rule in rules:
+            old, param.update_rule = param.update_rule, rule
+            frozen = param._updates_disabled if old is None else not old.enabled
+            if rule is not None and (frozen or rules is self._displaced):
+                rule.enabled, param._updates_disabled = not frozen, False
+
+    def _claim_rules(self, params: list[Parameter] | None = None) -> None:
+        if self._displaced or id(self) not in _optimizers:  # a copy was never set up
+            self._install(self._displaced)
+            self._displaced = ()
+        params = self._params() if params is None else params
+        if len(params) != len(self._members) or not all(map(operator.is_, params, self._members)):
+            known = set(map(id, self._members))
+            new = [param for param in params if id(param) not in known and self._may_adopt(param)]
+            self._members = params
+            self._install([(param, self._new_rule(param)) for param in new])
+
+    def _may_adopt(self, param: Parameter) -> bool:
+        """For a parameter that came after ``setup``: unless the user chose its rule, or none."""
+        rule = param.update_rule
+        if rule is None:
+            return "update_rule" not in vars(param)
+        return rule is param._given_rule and rule.hyperparam.parent is not self.hyperparam
+
+    def _is_shared(self) -> bool:
+        """Whether a graph holds parameters that another optimizer has not stepped since."""
+        own = set(map(id, self._members))
+        theirs = (param for other in self._others() for param in other._members)
+        return any(id(param) not in own and param._readers.any_alive() for param in theirs)
 
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose between ``cleargrads`` and ``zerograds`` for ``update(lossfun)``."""
@@ -49,6 +114,8 @@ class GradientMethod(Optimizer):
     def use_fp32_update(self, flag: bool = True) -> None:
         """Update float32 master copies of float16 parameters, so that small steps add up."""
         self._use_fp32_update = flag
+        if self.target is not None:
+            self._claim_rules()
         for param in () if self.target is None else self._params():
             if param.update_rule is not None:
                 param.update_rule.use_fp32_update(flag)
@@ -69,18 +136,29 @@ class GradientMethod(Optimizer):
                 self.target.cleargrads()
             else:
                 self.target.zerograds()
-            loss.backward(loss_scale=self._loss_scale)
+            loss.backward(loss_scale=self._scale_for(loss))
             del loss
         self._step()
 
     def _step(self) -> None:
         """All that follows the backward pass."""
         params = self._params()
+        if not params:
+            raise RuntimeError(
+                f"update: {type(self.target).__name__} has no parameters; were its links and "
+                "parameters assigned inside init_scope?"
+            )
+        self._claim_rules(params)
         complete_grads(params)
-        self.check_nan_in_grads()
-        self._updating = params
+        # Beside float32 master copies, Kusari's hooks leave their results in float32 too.
+        hooks = (type(hook).__module__ for _, hook in self._hooks.values())
+        widens = self._use_fp32_update and set(hooks) == {"kusari.optimizer_hooks"}
         try:
-            with true_gradients(params):
+            self._updating = params
+            self.check_nan_in_grads()
+            read = [param for param in params if param._readers]
+            before_writing(self._trained_params(read), self._is_shared)
+            with true_gradients(params, widens):
                 self.call_hooks("pre")
                 self.t += 1
                 if self.is_safe_to_update():
@@ -93,13 +171,14 @@ class GradientMethod(Optimizer):
 
 def complete_grads(params: list[Parameter]) -> None:
     """Have each parameter hold a gradient, and one of its own."""
-    _fill_missing_grads(params)
-    _separate_grads(params)
+    if len({id(param._grad) for param in params} - {id(None)}) < len(params):
+        _fill_missing_grads(params)
+        _separate_grads(params)
 
 
 def _fill_missing_grads(params: list[Parameter]) -> None:
     for param in params:
-        if param._grad is None and param._array is not None:
+        if param._grad is None and param._requires_grad and param._array is not None:
             param._fill_grad(0)
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
+
+from kusari.optimizer.settings import is_built_in, refuse_idle
 
 
 class Hyperparameter:
@@ -17,9 +20,14 @@ class Hyperparameter:
             raise AttributeError(f"there is no hyperparameter {name!r}")
         return getattr(parent, name)
 
-    if TYPE_CHECKING:
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "_parent" and not hasattr(self, name) and self._is_complete():
+            refuse_idle("this optimizer", name, self.get_dict())
+        super().__setattr__(name, value)
 
-        def __setattr__(self, name: str, value: Any) -> None: ...
+    def _is_complete(self) -> bool:
+        parent = vars(self).get("_parent")
+        return isinstance(parent, Hyperparameter) and parent._is_complete()
 
     def __repr__(self) -> str:
         entries = ", ".join(f"{name}={value!r}" for name, value in sorted(self.get_dict().items()))
@@ -36,6 +44,13 @@ class Hyperparameter:
         return inherited | {name: value for name, value in vars(self).items() if name != "_parent"}
 
 
+class HyperparameterRoot(Hyperparameter):
+    """That of a built-in optimizer, which reads no other settings than it has."""
+
+    def _is_complete(self) -> bool:
+        return True
+
+
 class HyperparameterProxy:
     """An optimizer's attribute that stands for the entry ``attr_name`` of its ``hyperparam``."""
 
@@ -47,4 +62,10 @@ class HyperparameterProxy:
         return self if obj is None else getattr(obj.hyperparam, self._name)
 
     def __set__(self, obj: Any, value: Any) -> None:
+        listed = isinstance(value, Iterable) and not hasattr(value, "shape")
+        if is_built_in(obj) and (listed or hasattr(value, "params")):
+            raise TypeError(
+                f"{type(obj).__name__}: expected a number as {self._name}, got a "
+                f"{type(value).__name__}; an optimizer gets its model through setup(link)"
+            )
         setattr(obj.hyperparam, self._name, value)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar
 
 from kusari.autograd.parameter import Parameter
-from kusari.autograd.variable import Variable
+from kusari.autograd.variable import Variable, as_array
 from kusari.devices.dispatch import kernels_of
 from kusari.dtypes import accumulator_dtype
 from kusari.kernels import Kernels
 from kusari.kernels.compose import cast
 from kusari.optimizer.hyperparameter import Hyperparameter
+from kusari.optimizer.settings import NAMES, MisplacedSetting
 from kusari.optimizer.update_rule import UpdateRule
 from kusari.types import Array
+
+_array_of, _grad_of = attrgetter("_array"), attrgetter("_grad")
 
 
 class KernelRule(UpdateRule):
@@ -77,13 +81,20 @@ class KernelRule(UpdateRule):
 
     def _apply(self, params: Sequence[Variable], states: Sequence[dict[str, Array]]) -> None:
         k = kernels_of(params[0]._device)
-        arrays, grads = [param._array for param in params], [param.grad for param in params]
+        arrays, grads = list(map(_array_of, params)), list(map(_grad_of, params))
+        if any(
+            issubclass(kind, Variable) for kind in set(map(type, grads))
+        ):  # after double backprop
+            grads = list(map(as_array, grads))
         dtype = grads[0].dtype  # float32 for a float16 parameter under loss scaling
         wide = arrays if arrays[0].dtype == dtype else [k.astype(each, dtype) for each in arrays]
         self.step(k, wide, grads, *([state[name] for state in states] for name in self.state_names))
         for array, stepped in zip(arrays, wide, strict=True) if wide is not arrays else ():
             k.assign(array, k.astype(stepped, array.dtype))
 
+
+for _name in NAMES:
+    setattr(KernelRule, _name, MisplacedSetting(_name))
 
 #: A rule with more attributes than this has settings or patched methods of its own.
 _PLAIN_SIZE = len(vars(KernelRule()))
@@ -110,6 +121,8 @@ def step_all(params: Iterable[Parameter]) -> None:
     batches: dict[tuple[Any, ...], list[Parameter]] = {}
     for param in params:
         rule, array = param.update_rule, param._array
+        if not param._requires_grad:
+            continue
         if not isinstance(rule, KernelRule):
             param.update()
         elif array is None:
@@ -125,11 +138,17 @@ def step_all(params: Iterable[Parameter]) -> None:
         else:
             param.update()
     for batch in batches.values():
-        if can_step_together(batch):
+        if can_step_together(batch) and not _may_differ(batch):
             _step_together(batch)
         else:
             for param in batch:
                 param.update()
+
+
+def _may_differ(params: Sequence[Parameter]) -> bool:
+    """Whether a subclass has yet to make state, where it may give a rule settings of its own."""
+    custom = type(params[0].update_rule).init_state is not KernelRule.init_state
+    return custom and any(param.update_rule._state is None for param in params)
 
 
 def can_step_together(params: Sequence[Parameter]) -> bool:
@@ -139,7 +158,7 @@ def can_step_together(params: Sequence[Parameter]) -> bool:
         type(params[0]).update is Parameter.update
         and all(getattr(rule_type, name) is plain for name, plain in _PLAIN_METHODS.items())
         # Copies made with mode='share' hold one array, which a kernel would write twice at once.
-        and len({id(param._array) for param in params}) == len(params)
+        and len(set(map(id, map(_array_of, params)))) == len(params)
     )
 
 

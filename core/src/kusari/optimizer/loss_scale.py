@@ -7,16 +7,23 @@ from collections.abc import Iterable, Iterator
 
 from kusari.autograd.variable import Variable
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_half
 from kusari.kernels.compose import cast, widen
 
 
 @contextlib.contextmanager
-def true_gradients(params: Iterable[Variable]) -> Iterator[None]:
+def true_gradients(params: Iterable[Variable], widens: bool = False) -> Iterator[None]:
     """Divide out the loss scale, so that hooks and rules alike see the real gradients.
 
     Those of float16 parameters are float32 inside the block, where they would otherwise underflow.
+    With ``widens``, that holds for 16-bit gradients without a scale too.
     """
-    scaled = [p for p in params if p._loss_scale is not None and p._grad is not None]
+    scaled = [
+        p
+        for p in params
+        if (p._loss_scale is not None or (widens and p._array is not None and is_half(p.dtype)))
+        and p._grad is not None
+    ]
     for param in scaled:
         k = kernels_of(param.device)
         param._grad = k.div(widen(k, param.grad), float(param._loss_scale or 1))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy
 
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.readers import before_writing
 from kusari.autograd.variable import Variable
 from kusari.autograd.views import viewing
 from kusari.configuration import get_dtype
@@ -70,8 +71,9 @@ class UpdateRule(RuleShorthands):
 
     def update(self, param: Variable) -> None:
         """Take one step, with hooks."""
-        if not self.enabled:
+        if not self.enabled or (isinstance(param, Parameter) and not param._requires_grad):
             return
+        before_writing([param])
         self.t += 1
         with param.device.create_context(), true_gradients([param]):
             target = self._master_of(param) if self._use_fp32_update else param

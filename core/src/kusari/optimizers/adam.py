@@ -162,7 +162,8 @@ class Adam(_BiasCorrected, GradientMethod):
             final_lr,
             gamma,
         )
-        vars(self.hyperparam).update(zip(AdamRule.defaults, values, strict=True))
+        for name, value in zip(AdamRule.defaults, values, strict=True):
+            setattr(self, name, value)
 
     def create_update_rule(self) -> AdamRule:
         return AdamRule(self.hyperparam)

@@ -80,6 +80,8 @@ class ChainerxDevice(Device):
 
     def wrap(self, array: Array) -> ndarray:
         below = self.fallback_device
+        if hasattr(array, "_mask") and array._mask.any():
+            raise TypeError(f"{self}: a masked array would lose its mask; pass array.filled(value)")
         if not below.is_array_supported(array):
             raise TypeError(f"{self}: expected an array on {below}, got {type(array).__name__}")
         _api()

@@ -26,7 +26,7 @@ from kusari_chainerx.api import (
     writing,
 )
 from kusari_chainerx.api.dtypes import NUMBERS
-from kusari_chainerx.api.errors import DtypeError, expect_choice, mismatch
+from kusari_chainerx.api.errors import DtypeError, GradientError, expect_choice, mismatch
 from kusari_chainerx.api.operands import expect_writable, one
 from kusari_chainerx.api.tracking import result
 
@@ -72,12 +72,25 @@ _METHODS = {
     triangles: "diagonal",
     writing: "fill",
 }
+_CUT = "would cut an array off its graph; use chainerx's routines, or pass as_grad_stopped()"
 _BORROWED = ("argsort", "cumprod", "round", "trace")
 
 
 def _packed(arguments: tuple[Any, ...]) -> Any:
     """``f(2, 3)`` means ``f((2, 3))``."""
     return arguments[0] if len(arguments) == 1 else arguments
+
+
+def _tracks(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return any(map(_tracks, value))
+    return type(value) is ndarray and value._graph is not None and extend.config.enable_backprop
+
+
+def _as_variables(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_as_variables, value))
+    return extend.as_variable(value) if type(value) is ndarray else value
 
 
 class _Members(backprop.Members):
@@ -130,8 +143,30 @@ class _Members(backprop.Members):
     def __int__(self) -> int:
         return int(self.item())
 
-    def __float__(self) -> float:
-        return float(self.item())
+    def __float__(self: Any) -> float:
+        value = self.item()
+        # NumPy takes the scalars in a list this way, and a Variable knows when that cuts a graph.
+        return float(value if self._graph is None else extend.as_variable(self))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if not _tracks([*args, *options.values()]):
+            plain = all(issubclass(kind, (ndarray, numpy.ndarray)) for kind in types)
+            implementation = getattr(function, "_implementation", function)
+            return implementation(*args, **options) if plain else NotImplemented
+        options = {name: _as_variables(value) for name, value in options.items()}
+        return result(function(*_as_variables(args), **options))
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """After a ufunc. ``__array_ufunc__`` would take over the operators of NumPy's arrays."""
+        ufunc, operands, _ = context or (None, (self,), 0)
+        if not _tracks(operands) or array.dtype.kind not in "fc":
+            return array[()] if return_scalar else array
+        if ufunc is None:
+            raise GradientError(f"NumPy {_CUT}")
+        try:
+            return result(ufunc(*_as_variables(operands)))
+        except TypeError as error:  # which NumPy would swallow
+            raise GradientError(f"numpy.{ufunc.__name__} {_CUT}") from error
 
     def __index__(self: Any) -> int:
         if self.ndim or self.dtype.kind not in "iu":

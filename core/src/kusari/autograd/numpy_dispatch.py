@@ -1,0 +1,197 @@
+"""What NumPy's functions do with Variables: they keep the graph, have no need of it, or refuse."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+import numpy
+
+from kusari.autograd.late import late
+from kusari.configuration import config
+from kusari.dtypes import is_float
+from kusari.trees import leaves_of, mapped
+
+#: Modules that only look at values, and so get those from any of NumPy's functions.
+_ONLOOKERS = ("numpy.testing", "matplotlib", "mpl_toolkits", "seaborn")
+#: Functions whose floating-point results would have no gradient anyway.
+_CONSTANT = {"empty_like", "zeros_like", "ones_like", "full_like", "histogram"}
+#: Those that may convert a list of Variables, too: they only convert it, or tell facts about it.
+_CONVERTING = """
+    all allclose any argmax argmin argsort array2string array_equal asarray_chkfinite atleast_1d
+    isclose isfinite isinf isnan ndim save savetxt savez savez_compressed shape size
+"""
+_HARMLESS = {*_CONSTANT, *_CONVERTING.split()}
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "power", "matmul"}
+_DISPATCHERS = type(numpy.dot), numpy.ufunc
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _caller() -> tuple[FrameType, FrameType | None]:
+    """The code that called NumPy; and the frame of the function that it called, if that has one."""
+    frame, called = sys._getframe(1), None
+    while frame.f_back is not None and not (module := _module(frame)).startswith(_ONLOOKERS):
+        if module.partition(".")[0] == "numpy":
+            called = frame
+        elif called is not None or not module.startswith("kusari"):
+            break
+        frame = frame.f_back
+    return frame, called
+
+
+@functools.lru_cache(1024)
+def _callee_path(code: CodeType, offset: int) -> tuple[str, ...]:
+    """The dotted name that the instruction at ``offset`` calls, such as ``('numpy', 'dot')``."""
+    steps = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    call, path = steps[-1].positions, []
+    if call is None or not steps[-1].opname.startswith(("CALL", "PRECALL")):
+        return ()
+    for step in steps:  # the callee is loaded by those that begin where the call does
+        at = step.positions
+        if at and (at.lineno, at.col_offset) == (call.lineno, call.col_offset) and at != call:
+            if step.opname.startswith("LOAD_") and isinstance(step.argval, str):
+                path.append(step.argval)
+            elif step.opname != "PUSH_NULL":
+                return ()
+    return tuple(path)
+
+
+def _compiled_callee(frame: FrameType) -> str | None:
+    """The name of the NumPy function without a frame of its own that ``frame`` is calling."""
+    first, *rest = _callee_path(frame.f_code, frame.f_lasti) or ("",)
+    callee = frame.f_globals.get(first)
+    if first in (*frame.f_code.co_varnames, *frame.f_code.co_freevars, *frame.f_code.co_cellvars):
+        callee = frame.f_locals.get(first)
+    for name in rest:
+        if isinstance(callee, ModuleType):
+            callee = vars(callee).get(name)
+        elif not isinstance(callee, numpy.ufunc):  # whose methods, such as reduce, count as it
+            return None
+    return callee.__name__ if isinstance(callee, _DISPATCHERS) else None
+
+
+def _cut(name: str, advice: str = "use kusari.functions") -> TypeError:
+    return TypeError(
+        f"numpy.{name} would cut a Variable off its graph; {advice}, or pass its .array"
+    )
+
+
+class NumpyDispatch:
+    """NumPy's protocols for other types than its own, for ``Variable``."""
+
+    _array: Any
+    _requires_grad: bool
+
+    def _is_tracked(self) -> bool:
+        if not (self._requires_grad and config._current.mode.enable_backprop):
+            return False
+        return self._array is not None and is_float(self._array.dtype)
+
+    def _values(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return super().__array__(dtype, copy)  # type: ignore[misc]
+
+    def _list_taker(self) -> tuple[str, FrameType | None] | None:
+        """The function that is converting a list with this in it, to compute with the values.
+
+        NumPy dispatches on no list's elements, and converts them just as ``asarray`` does. Only the
+        call stack tells the two apart.
+        """
+        if not self._is_tracked():
+            return None
+        frame, called = _caller()
+        if _module(frame).startswith(_ONLOOKERS):
+            return None
+        name = _compiled_callee(frame) if called is None else called.f_code.co_name
+        return None if name is None or name in _HARMLESS else (name, called)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if (taker := self._list_taker()) is None:
+            return self._values(dtype, copy)
+        name, called = taker
+        plain = called and called.f_locals.get("dtype") is called.f_locals.get("out") is None
+        if plain and name in ("sum", "prod") and not self._array.ndim:
+            box = numpy.empty((), object)  # so NumPy uses the operators, as in Chainer
+            box.fill(self)
+            return box
+        raise _cut(name, "join a list of them with functions.stack")
+
+    def __float__(self) -> float:
+        if (taker := self._list_taker()) is not None:
+            raise _cut(taker[0], "join a list of them with functions.stack")
+        return float(self._values())
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (numpy.shape, numpy.ndim, numpy.size):  # they need no copy from a device
+            return function._implementation(*args, **options)
+        return _dispatch(function.__name__, function, args, options)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        name = ufunc.__name__
+        if method != "__call__":
+            return _dispatch(f"{name}.{method}", getattr(ufunc, method), args, options)
+        if name in _OPERATORS and options.get("out", (None,))[0] is args[0] and _is_statement(name):
+            del options["out"]  # ``array += variable`` binds the name to a new Variable
+        if name in _COMPARISONS and not _module(_caller()[0]).startswith(_ONLOOKERS):
+            raise TypeError("Variables have no order and no truth value; use their .array")
+        return _dispatch(name, ufunc, args, options)
+
+
+def _is_statement(name: str) -> bool:
+    """Whether an operator such as ``+=`` reached that ufunc, as against a call with ``out``."""
+    frame = _caller()[0]
+    operation = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return operation.startswith("BINARY_OP") or name not in frame.f_code.co_names
+
+
+def _read_only(leaf: Any) -> Any:
+    if not isinstance(leaf, NumpyDispatch):
+        return leaf
+    view = leaf._values().view()
+    view.flags.writeable = False  # on a device, a write would only reach the host's copy
+    return view
+
+
+def _dispatch(name: str, function: Callable[..., Any], args: Any, options: Any) -> Any:
+    looking = _module(_caller()[0]).startswith(_ONLOOKERS)
+    options = {key: x for key, x in options.items() if x is not None or key not in ("dtype", "out")}
+    given = [each for each in leaves_of((args, options)) if isinstance(each, NumpyDispatch)]
+    if not given:
+        raise _cut(name, "give it Variables in a list or a tuple")
+    computes = name in _OPERATORS or any(is_float(each._array.dtype) for each in given)
+    twin = late.numpy_functions.get(function) if computes and not looking else None
+    if twin is not None and _takes(twin, len(args), tuple(options)):
+        result = twin(*args, **options)
+        if result is not NotImplemented:
+            return result
+    cuts = not looking and name not in _CONSTANT and any(each._is_tracked() for each in given)
+    if cuts and (options.get("out") is not None or name.endswith(".at")):
+        raise _cut(name)
+    args, options = mapped(_read_only, (args, options))
+    result = function(*args, **options)
+    if cuts and any(map(_is_inexact, leaves_of(result))):
+        raise _cut(name if twin is None else f"{name} with these arguments")
+    return result
+
+
+@functools.cache
+def _takes(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True
+
+
+def _is_inexact(leaf: Any) -> bool:
+    if isinstance(leaf, (numpy.ndarray, numpy.generic)):
+        return is_float(leaf.dtype) or leaf.dtype.kind == "c"
+    return isinstance(leaf, (float, complex))

@@ -1,0 +1,119 @@
+"""NumPy's functions keep a Variable's graph, or refuse it."""
+
+import numpy
+import pytest
+from support import check, uniform
+
+import kusari
+from kusari import Variable
+from kusari import functions as F
+
+CONSTANT = numpy.arange(1.0, 7).reshape(2, 3) / 4
+KEPT = {
+    "ufuncs": lambda x: numpy.exp(numpy.negative(numpy.square(x))),
+    "two operands": lambda x: numpy.maximum(numpy.multiply(2, x), -3),
+    "sum": lambda x: numpy.sum(x, 1, keepdims=True),
+    "mean": lambda x: numpy.mean(x, axis=0, dtype=None),
+    "std": lambda x: numpy.std(x, 1, ddof=1),
+    "norm": lambda x: numpy.linalg.norm(x, axis=1, keepdims=True),
+    "dot": lambda x: numpy.dot(x, [1.0, 2, 3]),
+    "dot of stacks": lambda x: numpy.dot(x, numpy.stack([x.T, x.T])),
+    "einsum": lambda x: numpy.einsum("ij,kj->ik", x, x),
+    "concatenate": lambda x: numpy.concatenate([x, 2 * x]),
+    "flattened": lambda x: numpy.concatenate([x, x.T], axis=None),
+    "where": lambda x: numpy.where(CONSTANT > 1, x, 0),
+    "clip": lambda x: numpy.clip(x, -2, None),
+    "shapes": lambda x: numpy.flip(numpy.tile(numpy.reshape(x, (3, 2)), 2)),
+    "split": lambda x: numpy.split(x, 2)[1],
+    "pad": lambda x: numpy.pad(x, 1),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_what_has_a_function_keeps_the_graph(backend, name):
+    check(backend, KEPT[name], KEPT[name], uniform(2, 3), dtypes=(numpy.float32,))
+
+
+@pytest.fixture
+def x():
+    return Variable(CONSTANT.copy())
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        numpy.sort,
+        numpy.cbrt,
+        numpy.fft.fft,
+        numpy.add.reduce,
+        lambda x: numpy.sum(x, where=CONSTANT > 1),
+        lambda x: numpy.linalg.norm(x, 2),
+        lambda x: numpy.exp(x, out=numpy.empty((2, 3))),
+        lambda x: numpy.add(a := numpy.ones((2, 3)), x, out=a),
+        lambda x: numpy.sum([x, x], axis=0),
+        lambda x: numpy.mean([x[0, 0], x[0, 1]]),
+        lambda x: numpy.sum([x[0, 0], x[0, 1]], dtype="f"),
+        lambda x: numpy.dot([x[0, 0], x[0, 1]], [1, 1]),
+        lambda x: numpy.exp([x, x]),
+        lambda x: numpy.add.reduce([x, x]),
+    ],
+)
+def test_the_rest_refuses_unless_there_is_no_graph_to_cut(x, function):
+    with pytest.raises(TypeError, match="would cut a Variable off its graph"):
+        function(x)
+    numpy.testing.assert_allclose(function(kusari.as_variable(x.array)), function(x.array))
+
+
+def test_a_sum_of_scalar_losses_keeps_the_graph(x):
+    numpy.sum([2 * x[0, 0], 3 * x[0, 0], 1.0]).backward()
+    assert x.grad[0, 0] == 5
+
+
+def test_looking_at_values_needs_no_graph(x):
+    losses = [F.sum(x), F.max(x)]
+    assert numpy.array(losses).tolist() == [float(each) for each in losses] == [5.25, 1.5]
+    assert numpy.argmin(losses) == 1 and numpy.argmax(x) == 5 and numpy.shape(x) == (2, 3)
+    assert numpy.isfinite(x).all() and numpy.allclose(x, CONSTANT)
+    assert not numpy.zeros_like(x).any()
+    for compare in ("allclose", "array_equal", "almost_equal", "array_almost_equal", "equal"):
+        getattr(numpy.testing, f"assert_{compare}")(x, CONSTANT)
+    numpy.testing.assert_allclose(losses, [5.25, 1.5])
+
+
+def test_plotting(x):
+    axes = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    (line,) = axes.plot([F.sum(x), F.max(x)])
+    assert line.get_xydata()[:, 1].tolist() == [5.25, 1.5]
+    (line,) = axes.plot(x[0], x[1])
+    assert line.get_xydata().tolist() == CONSTANT.T.tolist()
+    assert axes.imshow(x).get_array().tolist() == CONSTANT.tolist()
+    assert axes.scatter(x[0], x[1]).get_offsets().tolist() == CONSTANT.T.tolist()
+    assert axes.hist(x[0])[0].sum() == 3
+
+
+def test_an_augmented_assignment_to_an_array_gives_a_variable(x):
+    total = zeros = numpy.zeros((2, 3))
+    total += x
+    assert total.creator is not None and not zeros.any()
+
+
+@pytest.mark.parametrize(
+    "use", [Variable, kusari.Parameter, F.mean, lambda a: Variable(a.data) * a]
+)
+def test_a_mask_is_never_dropped(use):
+    with pytest.raises(TypeError, match="masked array"):
+        use(numpy.ma.array([1.0, 5, 3], mask=[0, 1, 0]))
+    assert type(use(numpy.ma.array([1.0, 5, 3])).array) is numpy.ndarray
+
+
+def test_arrays_that_track_gradients():
+    pytest.importorskip("kusari_chainerx")
+    chx = kusari.get_device("native:0").xp
+    w = chx.array([0, 0], chx.float32).require_grad()
+    (numpy.sum(numpy.concatenate([w, numpy.exp(w)])) + numpy.dot(w, [1, 2])).backward()
+    assert w.grad.tolist() == [3, 4]
+    for cut in (numpy.sort, numpy.cbrt, numpy.add.reduce, lambda w: numpy.sum([w[0], w[1]])):
+        with pytest.raises((TypeError, ValueError, chx.GradientError)):
+            cut(w)
+        assert type(cut(w.as_grad_stopped())) in (numpy.ndarray, numpy.float32)
+    assert numpy.isfinite(w).all() and float(w[0]) == 0
