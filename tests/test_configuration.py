@@ -163,12 +163,14 @@ def _interrupted(run, at):
 
 def test_an_interrupt_leaves_no_block_open():
     link, x = kusari.Link(), kusari.Variable(numpy.ones((), "f"))
-    y = x * 2
+    y, reporter = x * 2, kusari.Reporter()
+    observation = reporter.observation
 
     def run():
         with kusari.using_config("train", False), kusari.FunctionHook(), link.init_scope():
             pass
-        y.backward()
+        with reporter, reporter.scope({}):
+            y.backward()
 
     run()
     before, held = dict(kusari.config._thread.overrides), []  # a shell keeps the traceback too
@@ -176,6 +178,7 @@ def test_an_interrupt_leaves_no_block_open():
         held.append(interrupt)
         assert kusari.config._thread.overrides == before and (x * 2).creator is not None
         assert not kusari.get_function_hooks() and not link.within_init_scope
+        assert not kusari.reporter._active.reporters and reporter.observation is observation
     assert len(held) > 500
 
 

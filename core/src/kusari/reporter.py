@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from kusari.autograd.variable import Variable
-from kusari.configuration import config
+from kusari.configuration import config, unfailing_exit
 from kusari.summary import DictSummary, Summary
 
 __all__ = ["DictSummary", "Reporter", "Summary", "get_current_reporter", "report", "report_scope"]
@@ -40,18 +40,16 @@ class Reporter:
         _active.reporters.append(self)
         return self
 
+    def _is_open(self) -> bool:
+        return self in _active.reporters
+
+    @unfailing_exit
     def __exit__(self, *exception: object) -> None:
         _active.reporters.pop()
 
-    @contextlib.contextmanager
-    def scope(self, observation: Observation) -> Iterator[None]:
+    def scope(self, observation: Observation) -> contextlib.AbstractContextManager[None]:
         """A block in which it is current and writes into ``observation``."""
-        outer, self.observation = self.observation, observation
-        try:
-            with self:
-                yield
-        finally:
-            self.observation = outer
+        return _Scope(self, observation)
 
     def add_observer(self, name: str, observer: object) -> None:
         """Have the keys that ``observer`` reports begin with ``name`` and a slash."""
@@ -73,6 +71,26 @@ class Reporter:
                 raise KeyError(f"report: this {type(observer).__name__} is not an observer")
             values = {f"{name}/{key}": value for key, value in values.items()}
         self.observation.update(values)
+
+
+class _Scope(contextlib.ContextDecorator):
+    def __init__(self, reporter: Reporter, observation: Observation) -> None:
+        self._reporter, self._observation = reporter, observation
+        self._outer: list[tuple[Observation, int]] = []
+
+    def _is_open(self) -> bool:
+        return bool(self._outer)
+
+    def __enter__(self) -> None:
+        self._outer.append((self._reporter.observation, len(_active.reporters)))
+        self._reporter.observation = self._observation
+        _active.reporters.append(self._reporter)
+
+    @unfailing_exit
+    def __exit__(self, *exception: object) -> None:
+        self._reporter.observation, depth = self._outer[-1]
+        del _active.reporters[depth:]
+        self._outer.pop()
 
 
 def _detached(value: Any) -> Any:

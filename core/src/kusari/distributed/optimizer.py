@@ -152,8 +152,8 @@ class MultiNodeOptimizer(Optimizer):
             if loss.grad is not None:
                 loss.grad = k.mul(loss.grad, factor)
             elif loss.size == 1:
-                loss.grad = k.full(loss.shape, factor * (self._loss_scale or 1), loss.dtype)
-        loss.backward(loss_scale=self._loss_scale)
+                loss.grad = k.full(loss.shape, factor, loss.dtype)
+        loss.backward(loss_scale=self.actual_optimizer._scale_for(loss))
 
     def wait(self) -> None:
         """Under double buffering, wait until the latest gradients have been summed."""

@@ -83,11 +83,9 @@ class ParallelUpdater(StandardUpdater):
         for model in self._models.values():
             model.cleargrads()
         for loss in losses:
-            loss.backward(loss_scale=optimizer._loss_scale)
+            loss.backward(loss_scale=optimizer._scale_for(loss))
         for replica in self._replicas:
             main.addgrads(replica)
-        for param in main.params():
-            param._loss_scale = None if param.grad is None else optimizer._loss_scale
         optimizer.update()
         self._broadcast()
         self._count_epoch()
