@@ -26,7 +26,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--epochs", type=positive)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR")
-    parser.add_argument("--resume", action="store_true", help="go on from the newest snapshot")
+    parser.add_argument("--resume", action="store_true", help="go on from the furthest snapshot")
     parser.add_argument("--quick", action="store_true", help="a run of a few seconds")
     return parser
 

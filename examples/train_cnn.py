@@ -58,6 +58,7 @@ def main(argv: list[str] | None = None) -> None:
     parser = common.make_parser(__doc__)
     image_data.add_options(parser)
     parser.add_argument("--compile", action="store_true", help="replay steps with kusari.compile")
+    parser.add_argument("--autocast", action="store_true", help="compute in bfloat16")
     args = parser.parse_args(argv)
     with common.setting_up(parser, args) as device:
         train, test = image_data.load(args.dataset, args.quick, args.data)
@@ -73,7 +74,8 @@ def main(argv: list[str] | None = None) -> None:
     test_batches = SerialIterator(test, 500, repeat=False, shuffle=False)
     trainer.extend(extensions.Evaluator(test_batches, model, device=device), name="test")
     trainer.extend(extensions.CosineShift("alpha", steps, warmup=steps // 10))
-    common.run(trainer, ["main/loss", "test/main/loss"], ["test/main/accuracy"], args.resume)
+    with kusari.autocast(kusari.bfloat16 if args.autocast else None):
+        common.run(trainer, ["main/loss", "test/main/loss"], ["test/main/accuracy"], args.resume)
 
     path = args.out / f"cnn-{args.dataset}.npz"
     kusari.serializers.save_npz(path, model.predictor)

@@ -36,8 +36,9 @@ def run(request, example, tmp_path, capsys):
     return run
 
 
-def test_cnn(run, example):
-    printed, _ = run("train_cnn")
+@pytest.mark.parametrize("options", [(), ("--autocast", "--compile")])
+def test_cnn(run, example, options):
+    printed, _ = run("train_cnn", *options)
     assert float(re.search(r"test accuracy: ([\d.]+)%", printed)[1]) > 80
     assert "backend: " in printed and "training 100%" in printed
     model = example("train_cnn").CNN()

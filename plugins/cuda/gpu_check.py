@@ -19,23 +19,24 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PROJECTS = ("core", "plugins/native", "plugins/cuda", "compat")
 WORKERS = min(os.cpu_count() or 1, 14)  # most of their time goes to CuPy's compiler
-OWN_TESTS = ("test_on_gpu", "test_generated_kernels", "test_graph_executor")
+OWN_TESTS = ("test_on_gpu", "test_generated_kernels", "test_graph_executor", "test_trials")
 TESTS = ("tests", "--ignore=tests/test_packaging.py")
 TESTS += tuple(f"plugins/cuda/tests/{name}.py" for name in OWN_TESTS)
 PRECONDITION = "import kusari, kusari_cuda.dnn as d; kusari.get_device('@cupy'); d.library.load()"
 PYTEST = ("-m", "pytest", "-q", f"-n{WORKERS}")
 BUILD = ("-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--target={site}")
+DEMO = ("examples/train_cnn.py", "--device")
 #: The commands of each step. The first that fails ends it.
 STEPS = {
     "doctor": [["-m", "kusari", "doctor"]],
     "tests": [[*PYTEST, "-k", " or ".join(["cupy", "cuda_gpu", *OWN_TESTS]), *TESTS]],
-    "demo": [["examples/train_cnn.py", "--device", "@cupy:0"]],
+    "demo": [[*DEMO, "@cupy:0"], [*DEMO, "@cupy:0", "--autocast", "--compile"]],
     "benchmarks": [["-m", "benchmarks.gpu"]],
     "chainerx": [
         [*BUILD, "./plugins/chainerx"],
         ["-m", "kusari", "check", "cuda:0"],
         [*PYTEST, "-k", "cuda:0", *TESTS],
-        ["examples/train_cnn.py", "--device", "cuda:0"],
+        [*DEMO, "cuda:0"],
     ],
 }
 

@@ -29,19 +29,6 @@ class Exchange:
             raise ValueError(f"numpy.asarray: a Variable on {self._device} must be copied")
         return numpy.array(self._device.to_host(self._array), dtype, copy=copy)
 
-    def __float__(self) -> float:
-        # NumPy needs it to make an array of a list of scalar Variables.
-        return float(self.__array__())
-
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        # ``__array_ufunc__ = None`` would refuse ufuncs too, but also ``ndarray += variable``.
-        if context is not None:
-            raise RuntimeError(  # NumPy would swallow a TypeError
-                f"numpy.{context[0].__name__} would cut a Variable off its graph; use "
-                "kusari.functions, or pass its .array"
-            )
-        return array[()] if return_scalar else array
-
     def _exporter(self) -> Any:
         if not hasattr(self._array, "__dlpack__"):
             raise BufferError(f"DLPack: cannot export a Variable of {type(self._array).__name__}")

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy
 
-from kusari.extend import Array, DeviceKernels, Shape, array_kernels, get_device, is_half
+from kusari.extend import (
+    Array,
+    DeviceKernels,
+    KernelTable,
+    Shape,
+    array_kernels,
+    get_device,
+    is_half,
+)
 
 
 class Trials:
@@ -46,7 +55,9 @@ def warn_of(what: str, cause: str) -> None:
 @functools.cache
 def reference() -> DeviceKernels:
     """NumPy's kernels, which no overlay replaces and no profiler or recording sees."""
-    return DeviceKernels(get_device("@numpy"), (array_kernels(numpy),))
+    table = KernelTable("trial", array_kernels(numpy))
+    table["erf"] = lambda x: numpy.vectorize(math.erf, [x.dtype])(x)  # SciPy may be absent
+    return DeviceKernels(get_device("@numpy"), tuple(table.lineage()))
 
 
 def samples(*shapes: Shape, low: int = -8) -> list[Array]:
