@@ -9,10 +9,7 @@ import io
 import logging
 import operator
 import random
-import re
-import site
 import sys
-import sysconfig
 import threading
 import types
 import zlib
@@ -23,6 +20,7 @@ from typing import Any
 import numpy
 
 from kusari.datasets.splits import SubDataset
+from kusari.utils.users_code import is_users, names_in
 
 _VALUES = (str, bytes, int, float, type(None), numpy.generic)
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
@@ -30,32 +28,19 @@ _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 #: These lead to the whole program.
 _BORDERS = (types.ModuleType, types.FrameType, types.GeneratorType, logging.Logger)
 _GENERATORS = (random.Random, numpy.random.RandomState, numpy.random.BitGenerator)
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 #: Limits that keep a survey quick: data in one container, parts in one, objects and bytes in all.
 _MOST_ITEMS, _MOST_PARTS, _MOST_OBJECTS, _MOST_BYTES = 1000, 10_000, 10_000, 1 << 24
 _MOST_WATCHED = 64
 
 
-@functools.cache
-def _is_users(module: str) -> bool:
-    path = getattr(sys.modules.get(module), "__file__", None) or _LIBRARIES[0]
-    library = path.startswith(_LIBRARIES) or re.match(r"kusari(\.|_|$)", module)
-    return module == "__main__" or module not in sys.modules or not library
-
-
-def _names(code: types.CodeType) -> list[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *(name for each in inner for name in _names(each))]
-
-
 def _used_by(function: types.FunctionType) -> list[Any]:
     found = [function.__closure__, function.__defaults__, function.__kwdefaults__]
-    if _is_users(function.__globals__.get("__name__", "")):
-        names, scopes = _names(function.__code__), [function.__globals__]
+    if is_users(function.__globals__.get("__name__", "")):
+        names, scopes = names_in(function.__code__), [function.__globals__]
         for scope in scopes:
             for value in (scope[name] for name in names if name in scope):
                 found.append(value)
-                own = type(value) is types.ModuleType and _is_users(value.__name__)
+                own = type(value) is types.ModuleType and is_users(value.__name__)
                 if own and not any(vars(value) is each for each in scopes):
                     scopes.append(vars(value))
     return found
@@ -108,9 +93,7 @@ class Survey:
         return False
 
     def _held_by(self, obj: Any) -> Iterable[Any]:
-        kind: Any = type(
-            obj
-        )  # a proxy could answer isinstance, or any attribute, with its own code
+        kind: Any = type(obj)  # a proxy could answer isinstance with its own code
         if issubclass(kind, _GENERATORS):
             bits = getattr(obj, "_bit_generator", None)
             if bits is not None and not isinstance(bits, numpy.random.MT19937):
@@ -126,7 +109,7 @@ class Survey:
         if kind is types.FunctionType:
             return _used_by(obj)
         if issubclass(kind, type):
-            return [*vars(obj).values(), *obj.__bases__] if _is_users(str(obj.__module__)) else ()
+            return [*vars(obj).values(), *obj.__bases__] if is_users(str(obj.__module__)) else ()
         if issubclass(kind, _BORDERS) or (kind is dict and "__builtins__" in obj):
             return ()
         with contextlib.suppress(AttributeError):  # asking also has Python make the dictionary

@@ -9,8 +9,6 @@ import itertools
 import numbers
 import operator
 import random
-import sys
-import sysconfig
 import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -21,6 +19,7 @@ from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.iterators.order_samplers import set_bit_generator
 from kusari.reporter import Reporter
+from kusari.utils.users_code import is_users, names_in
 
 #: Each is looked up again for every snapshot, as the program may have put in a new one.
 Getters = dict[str, Callable[[], Any]]
@@ -109,7 +108,7 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     elif issubclass(kind, functools.partial):
         yield from _attributes(path, value, "func", "args", "keywords")
     elif issubclass(kind, type):
-        if _is_programs(value.__module__):
+        if is_users(value.__module__):
             yield from itertools.chain(
                 _items(path, vars(value)), _attributes(path, value, "__bases__")
             )
@@ -131,25 +130,11 @@ def _elements(path: str, value: Any, base: Any) -> Iterator[tuple[str, Callable[
 def _used_by(path: str, function: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         yield f"{path}/{name}", functools.partial(getattr, cell, "cell_contents")
-    if _is_programs(function.__module__):
+    if is_users(function.__module__):
         yield from _attributes(path, function, "__defaults__", "__kwdefaults__")
-        names = _names(function.__code__)
+        names = names_in(function.__code__)
         yield from _items(path, function.__globals__, names)
         for name in names:
             module = function.__globals__.get(name)
-            if isinstance(module, types.ModuleType) and _is_programs(module.__name__):
+            if isinstance(module, types.ModuleType) and is_users(module.__name__):
                 yield from _items(f"{path}/{name}", vars(module), names)
-
-
-def _names(code: types.CodeType) -> list[str]:
-    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *itertools.chain.from_iterable(map(_names, inner))]
-
-
-@functools.cache
-def _is_programs(module: str | None) -> bool:
-    """Whether it is no library's, whose global variables are not the run's business."""
-    top = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(top), "__file__", None) or ""
-    installed = file.startswith((sysconfig.get_path("purelib"), sysconfig.get_path("platlib")))
-    return top == "__main__" or not (installed or top in {"kusari", *sys.stdlib_module_names})
