@@ -14,7 +14,7 @@ def assert_compiles(text):
     for architecture in ("sm_80", "sm_90"):
         _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"k.cu", 0, [], [])
         options = [
-            each.encode() for each in (*sources.OPTIONS, f"--gpu-architecture={architecture}")
+            each.encode() for each in (*sources.options(text), f"--gpu-architecture={architecture}")
         ]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]

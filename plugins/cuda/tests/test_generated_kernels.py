@@ -179,3 +179,10 @@ def test_autocast_leaves_one_launch_for_all_casts(device):
     assert (calls.count("narrow_all"), calls.count("wide_matmul")) == (1, 3)
     assert "astype" not in calls
     assert calls.count("generated") <= 10, calls
+
+
+def test_a_product_is_rounded_before_it_is_subtracted(device):
+    x = kusari.Variable(device.send(numpy.random.default_rng(0).random(64, "f"))).to_device(device)
+    y, difference = x * 1, kusari.compile(lambda x, y: x * x - y * y)
+    with kusari.no_backprop_mode():
+        assert not any(difference(x, y).array.any() for _ in range(3))

@@ -26,7 +26,7 @@ _MOST_MATRICES = 2**15  # for one call, since cuBLAS counts them in one axis of 
 
 @functools.cache
 def _module(text: str) -> Any:
-    return cupy.RawModule(code=text, options=sources.OPTIONS)
+    return cupy.RawModule(code=text, options=sources.options(text))
 
 
 class CupyLauncher(Launcher):

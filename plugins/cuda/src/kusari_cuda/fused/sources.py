@@ -11,7 +11,11 @@ from importlib import resources
 PARAMETERS = {"steps": 80, "long_steps": 640}
 MODULES = ["attention", "columns", "copy", "lookup", "noise", "pointwise", "rows", "windows"]
 MODULES += PARAMETERS
-OPTIONS = ("--std=c++17",)
+
+
+def options(text: str) -> tuple[str, ...]:
+    """The compiler's. A generated kernel merges no product with a sum, as eager code cannot."""
+    return "--std=c++17", f"--fmad={str('generated' not in kernel_names(text)).lower()}"
 
 
 @functools.cache

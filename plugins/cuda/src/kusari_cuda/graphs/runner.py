@@ -66,6 +66,8 @@ class GraphRunner:
         self._staged: set[int] = set()
         self._copied = {i for i, value in enumerate(plan.outputs) if value.size == 1}
         self._obstacle: str | None = None
+        if any(call.name == "strided_positions" for call in plan.calls):
+            self._obstacle = "as_strided copies from the host"
         if sum(plan.inputs[i].nbytes for i in self._roles.written) > MOST_WRITTEN:
             self._obstacle = "it writes too much for a trial"
         self._trusted = False
