@@ -169,3 +169,32 @@ def test_a_plan_is_not_replayed_under_another_precision():
         assert_close(compiled(x), x @ x)
         with kusari.autocast(bfloat16):
             assert compiled(x).dtype == bfloat16
+
+
+@pytest.mark.parametrize("how", ["plain", "twice", "compiled"])
+def test_the_gradients_of_many_uses_add_up(backend, how):
+    def gradient(x):
+        h = F.cast(x, bfloat16)
+        total = sum(F.cast(h, "f") for _ in range(320))
+        return kusari.grad([F.sum(total)], [x], enable_double_backprop=how == "twice")[0]
+
+    function = kusari.compile(gradient) if how == "compiled" else gradient
+    for _ in range(2):
+        assert function(kusari.Variable(backend.get_array(normal(1)))).item() == 320
+
+
+def test_running_statistics_do_not_stall_in_bfloat16():
+    norm, x = L.BatchNormalization(1, decay=0.999, dtype=bfloat16), numpy.full((2, 1), 5, bfloat16)
+    norm.avg_mean[...] = 4
+    norm(x)
+    assert_close(norm.avg_mean, [4.001])
+
+
+@pytest.mark.parametrize("half", [bfloat16, numpy.float16])
+@pytest.mark.parametrize("mask", [[1000, 1000.5], [numpy.finfo("f").min] * 2])
+def test_a_mask_keeps_its_digits_and_its_range(half, mask):
+    inputs = *numpy.zeros((2, 2, 2), "f"), numpy.eye(2, dtype="f"), numpy.float32([mask])
+    with kusari.autocast(half):
+        y = F.scaled_dot_product_attention(*inputs)
+    assert y.dtype == half
+    assert_close(y, F.scaled_dot_product_attention(*inputs).array)

@@ -117,3 +117,20 @@ def test_arrays_that_track_gradients():
             cut(w)
         assert type(cut(w.as_grad_stopped())) in (numpy.ndarray, numpy.float32)
     assert numpy.isfinite(w).all() and float(w[0]) == 0
+
+
+def test_out_is_honoured_under_any_name():
+    a, divide = numpy.full(2, 6.0), numpy.divide
+    divide(a, Variable(numpy.full(2, 2.0), requires_grad=False), out=a)
+    assert a.tolist() == [3, 3]
+
+
+def test_a_summary_can_be_logged(x):
+    assert f"{numpy.max(x):.2f}" == "1.50"
+    with kusari.no_backprop_mode():
+        assert numpy.linalg.norm(x) > 1
+
+
+def test_the_method_dot_of_an_array_does_not_cut_the_graph(x):
+    with pytest.raises(TypeError, match="would cut a Variable off its graph"):
+        CONSTANT.T.dot(x)

@@ -109,7 +109,38 @@ def test_a_small_model_keeps_old_values_for_as_long_as_they_are_asked_for():
         assert x.grad == weight
 
 
-def test_a_held_loss_costs_no_copy_and_refuses_a_second_pass():
+@pytest.mark.parametrize("copies", [False, True])
+def test_a_compiled_write_into_a_parameter(copies):
+    layer, source = L.Linear(1, 1, initialW=32), L.Linear(1, 1, initialW=32)
+
+    @kusari.compile
+    def halve():
+        (source if copies else layer).W.array *= 0.5
+        if copies:
+            layer.copyparams(source)
+
+    for weight in 32, 16, 8, 4:
+        y = F.sum(layer(x := Variable(ones(1, 1))))
+        halve()
+        y.backward()
+        assert x.grad == weight
+
+
+@pytest.mark.parametrize("kind", ["one link", "embedding"])
+def test_a_second_optimizer_whose_parameters_no_function_keeps(kind):
+    judge, codes = L.Linear(300, 300, initialW=1), L.EmbedID(1, 300, initialW=1)
+    first = optimizers.SGD(1).setup(judge)
+    second = optimizers.SGD(0).setup(judge if kind == "one link" else codes)
+    for step in range(5):
+        y = F.sum(judge(codes(numpy.zeros(1, "i"))))
+        first.update(lambda y=y: y)
+        codes.cleargrads()
+        second.update(lambda y=y: y)
+        assert (codes.W.grad == 300 * (1 - step)).all()
+
+
+def test_a_held_loss_costs_no_copy_and_refuses_a_second_pass(monkeypatch):
+    monkeypatch.setattr(kusari.optimizer.gradient_method, "_optimizers", {})  # other tests' ones
     layer, x = L.Linear(1000, 1000), Variable(ones(1, 1000))
     optimizer = optimizers.SGD().setup(layer)
     loss = F.sum(layer(x))

@@ -12,6 +12,7 @@ import pytest
 
 from kusari import datasets, serializers
 from kusari.iterators import MultiprocessIterator, MultithreadIterator, SerialIterator
+from kusari.iterators.survey import Survey
 from kusari.serializers.npz import serialize
 
 processes = partial(MultiprocessIterator, n_processes=2)
@@ -90,6 +91,20 @@ def test_threads_draw_from_a_datasets_generator_in_order_and_not_ahead():
     own, twin = numpy.random.default_rng(0), numpy.random.default_rng(0)
     assert take(threads(Noisy(own), 4), 3) == twin.random(12).tolist()
     assert own.random() == twin.random()
+
+
+def test_threads_keep_the_order_of_draws_that_begin_late():
+    own, twin = numpy.random.default_rng(0), numpy.random.default_rng(0)
+    dataset = datasets.TransformDataset(range(16), lambda i: own.random() if i >= 8 else 0)
+    assert take(threads(dataset, 4, False, False), 4)[8:] == twin.random(8).tolist()
+    assert own.random() == twin.random()
+
+
+def test_workers_outlast_a_global_that_is_named_like_an_attribute(monkeypatch):
+    monkeypatch.setitem(globals(), "log", watched := datasets.TransformDataset([0], abs))
+    survey = Survey(datasets.TransformDataset([1], lambda x: numpy.log(x)))
+    watched.count = 1
+    assert not survey.settings_changed()
 
 
 def test_a_generator_that_is_only_held_costs_no_threads():

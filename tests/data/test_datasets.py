@@ -197,3 +197,12 @@ def test_finding_a_part_does_not_measure_the_others(as_table):
     if as_table:
         joined = tabular.TabularDataset.concat(*(tabular.from_data(("x", each)) for each in parts))
     assert list(joined) == list(range(400)) and len(measured) < 10 * 400
+
+
+def test_a_subclass_may_set_the_length():
+    class Head(datasets.TupleDataset):
+        def __init__(self, *fields):
+            super().__init__(*fields)
+            self._length = 2
+
+    assert list(Head(range(5))) == [(0,), (1,)]

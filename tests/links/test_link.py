@@ -199,3 +199,11 @@ def test_init_scope_refuses_what_it_cannot_register(pack, make):
         model.all = pack(each := make())
         model.first = each
     assert next(model.params()) is not None and not model.within_init_scope
+
+
+def test_a_list_of_links_may_be_registered_after_the_block():
+    model = kusari.Chain()
+    with model.init_scope():
+        model.all = [kusari.links.Linear(1, 1)]
+    model.add_link("first", model.all[0])
+    assert model.count_params() == 2

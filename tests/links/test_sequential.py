@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import assert_close
 
+import kusari
 from kusari import Sequential, serializers
 from kusari import functions as F
 from kusari import links as L
@@ -98,3 +99,21 @@ def test_refused_edits_change_nothing():
     assert list(model) == [F.relu] and not list(model.children())
     with pytest.raises(RuntimeError, match="no layers"):
         Sequential()(1)
+
+
+@pytest.mark.parametrize("position", range(3))
+def test_a_link_that_saves_by_itself_counts(position):
+    class Counter(kusari.Link):
+        count = 0
+
+        def serialize(self, serializer):
+            self.count = serializer("count", self.count)
+
+    def build():
+        layers = [times(1), times(2)]
+        return Sequential(*layers[:position], Counter(), *layers[position:])
+
+    first, second = build(), build()
+    first[position].count = 3
+    kusari.testing.save_and_load_npz(first, second)
+    assert second[position].count == 3

@@ -122,3 +122,44 @@ def test_a_model_is_no_learning_rate(kind):
 def test_a_model_without_parameters_is_refused():
     with pytest.raises(RuntimeError, match=r"no parameters.*init_scope"):
         optimizers.SGD().setup(kusari.Chain()).update()
+
+
+def test_freezing_for_a_while_loses_no_gradient():
+    optimizer = optimizers.SGD(1).setup(model := layers(1))
+    model.cleargrads()
+    F.sum(model(ONE)).backward()
+    model.requires_grad = numpy.False_
+    assert not model[0].W.requires_grad
+    model.requires_grad = 1
+    optimizer.update()
+    assert model[0].W.item() == 0
+
+
+def test_an_option_of_a_constructor_thaws_nothing():
+    class Layer(L.Linear):
+        def __init__(self, requires_grad=True):
+            super().__init__(1, 1)
+            self.b.requires_grad, self.requires_grad = False, requires_grad
+
+    assert not Layer().b.requires_grad
+
+
+def test_a_layer_that_is_drawn_anew_is_not_frozen():
+    optimizers.SGD().setup(model := layers(1))
+    model.disable_update()
+    assert optimizers.SGD().setup(model.copy("init")).target.update_enabled
+
+
+def test_a_copied_optimizer_keeps_its_rules():
+    twin = copy.deepcopy(optimizers.SGD(1).setup(layers(1)))
+    optimizers.SGD(0.001).setup(twin.target)
+    step(twin)
+    assert twin.target[0].W.item() == 0
+
+
+def test_settings_of_the_users_own_are_taken():
+    optimizer = optimizers.Adam().setup(layers(1))
+    optimizer.alpha0 = optimizer.meta = 1
+    rule = type("Rule", (kusari.UpdateRule,), {})(optimizer.hyperparam)
+    rule.hyperparam.momentum = 0.5
+    assert rule.hyperparam.get_dict()["momentum"] == 0.5

@@ -176,3 +176,27 @@ def test_a_decay_below_float16_reaches_the_master_copy(backend):
     optimizer.add_hook(kusari.optimizer_hooks.WeightDecay(2.0**-30))
     optimizer.update()
     kusari.testing.assert_allclose(link.p, [0.5] * 4)
+
+
+def test_a_backward_pass_in_stages_is_scaled_once():
+    w = kusari.Parameter(numpy.ones(2, "f"))
+    w.cleargrad()
+    h = w * 2
+    (gh,) = kusari.grad([F.sum(h)], [h], loss_scale=8)
+    for seed in gh, kusari.Variable(gh.array.copy()):
+        assert kusari.grad([h], [w], [seed], loss_scale=8)[0].array.tolist() == [16, 16]
+    h.grad = gh.array / 4
+    with pytest.raises(ValueError, match="cannot tell whether the gradient"):
+        h.backward(loss_scale=8)
+
+
+def test_a_compiled_pass_changes_the_scale_of_earlier_gradients():
+    link = L.Linear(1, 1, nobias=True, initialW=0)
+    optimizer, x = SGD(1).setup(link), numpy.ones((1, 1), "f")
+    more = kusari.compile(lambda: F.sum(link(x)).backward(loss_scale=8))
+    for scale in 32, 32, None, 32:
+        link.cleargrads()
+        F.sum(link(x)).backward(loss_scale=scale)
+        more()
+        optimizer.update()
+    assert link.W.item() == -8

@@ -13,7 +13,7 @@ import kusari.links as L
 from kusari import serializers
 from kusari.dtypes import bfloat16
 from kusari.iterators import SerialIterator, ShuffleOrderSampler
-from kusari.training import StandardUpdater, Trainer, extensions, triggers
+from kusari.training import StandardUpdater, Trainer, extensions, make_extension, triggers
 
 GLOBAL_RNG = None
 
@@ -130,6 +130,28 @@ def generator_of_a_dataset_that_is_a_list(job):
     job.batches.dataset.rng = numpy.random.default_rng(0)
 
 
+def generator_in_a_slot(job):
+    holder = type("Holder", (), {"__slots__": ("rng",)})()
+    holder.rng = numpy.random.default_rng(0)
+    job.noise = lambda: holder.rng.random()
+
+
+def generator_among_many_settings(job):
+    options = dict.fromkeys(range(20), 0) | {"rng": numpy.random.default_rng(0)}
+    job.noise = lambda: options["rng"].random()
+
+
+def thawed_after_an_initializer_froze_it(job):
+    freeze = make_extension(initializer=lambda _: job.net[0].disable_update())(lambda _: None)
+    job.trainer.extend(freeze)
+    job.once(job.net[0].enable_update)
+
+
+def rate_under_the_first_of_two_optimizers(job):
+    own_rate(job)
+    job.trainer.updater._optimizers["other"] = kusari.optimizers.SGD().setup(job.model)
+
+
 def shared_trigger(job):
     shared = triggers.IntervalTrigger(3, "iteration")
     for priority in (0, -200):  # before the snapshot, and after it
@@ -153,6 +175,10 @@ def shared_trigger(job):
         generator_in_a_global,
         generator_of_a_sampler,
         generator_of_a_dataset_that_is_a_list,
+        generator_in_a_slot,
+        generator_among_many_settings,
+        thawed_after_an_initializer_froze_it,
+        rate_under_the_first_of_two_optimizers,
         shared_trigger,
     ],
 )
@@ -173,7 +199,14 @@ class OwnCell(kusari.Link):
         return self.total
 
 
-@pytest.mark.parametrize("cell", [L.LSTM, L.GRU, OwnCell])
+class CellWithTuple(OwnCell):
+    def forward(self, x):
+        y = x if self.total is None else x + self.total[0] / 2 + self.total[1]
+        self.total = y, y.array
+        return y
+
+
+@pytest.mark.parametrize("cell", [L.LSTM, L.GRU, OwnCell, CellWithTuple])
 def test_recurrent_state(cell, backend, tmp_path):
     def customize(job):
         job.net.append(cell(3, 3))
@@ -260,3 +293,21 @@ def test_a_random_state_that_cannot_be_saved_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(type(kusari.get_device("@numpy")), "random_state", lambda _: object())
     with pytest.raises(TypeError, match="cannot save the random state of @numpy"):
         Job(tmp_path, (3, "iteration")).run()
+
+
+def test_recurrent_state_waits_for_the_run(tmp_path):
+    def customize(job):
+        job.net.append(OwnCell())
+        job.trainer.extend(lambda _: job.model.loss.unchain_backward())
+
+    Job(tmp_path, (3, "iteration"), customize).run()
+    job = Job(tmp_path, (3, "iteration"), customize)
+    serializers.load(tmp_path / "snapshot_iter_3", job.trainer)
+    assert job.net[-1].total is None
+
+
+def test_a_new_initializer_counts_in_a_resumed_run(tmp_path):
+    before = Job(tmp_path, (3, "iteration")).run()
+    job = Job(tmp_path, (6, "iteration"))
+    job.trainer.extend(make_extension(initializer=lambda _: job.net.disable_update())(lambda _: 0))
+    numpy.testing.assert_equal(job.run(), before)

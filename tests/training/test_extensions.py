@@ -264,3 +264,12 @@ def test_tensorboard_hides_what_a_resumed_run_redoes(tmp_path):
         trainer.run()
     events = reading.EventAccumulator(str(tmp_path / "result/tensorboard")).Reload().Scalars("n")
     assert [(event.step, event.value) for event in events] == [(n, n) for n in (1, 2, 3, 4)]
+
+
+@pytest.mark.parametrize("trigger", [None, (3, "iteration")])
+def test_a_log_may_be_an_extension_and_be_given_to_a_table(trigger):
+    trainer = counting(log := E.LogReport())
+    trainer.extend(E.PrintReport(["n"], log, io.StringIO()), trigger=trigger)
+    trainer.extend(lambda trainer: log(trainer))
+    trainer.run()
+    assert [entry["n"] for entry in log.log] == [1.5, 3.5, 5.5]

@@ -209,3 +209,30 @@ def test_the_checkpointer_removes_only_the_files_of_its_line():
 def test_the_checkpointer_keeps_the_last_finite_checkpoint():
     diverging(build(5, checkpointer()), 9).run()
     assert [*files()] == ["earlier-1.job.0.8"]
+
+
+def test_going_back_to_an_earlier_snapshot_keeps_the_longer_log():
+    build(3, extensions.LogReport(), extensions.snapshot()).run()
+    longer, trainer = files()["log"], build(2, extensions.LogReport(), extensions.snapshot())
+    serializers.load("out/snapshot_iter_4", trainer)
+    trainer.run()
+    assert files()["earlier-1.log"] == longer
+
+
+@pytest.mark.parametrize("origin", ["out", "elsewhere"])
+def test_a_resumed_run_replaces_only_its_own_plot(origin):
+    def plotting(epochs, out="out"):
+        return build(epochs, extensions.PlotReport("main/loss"), extensions.snapshot(), out=out)
+
+    for out in "out", "elsewhere":
+        plotting(1, out).run()
+    serializers.load(f"{origin}/snapshot_iter_4", trainer := plotting(2))
+    trainer.run()
+    assert ("earlier-1.plot.png" in files()) == (origin == "elsewhere")
+
+
+def test_an_interrupt_saves_although_a_name_needs_a_value_that_is_missing():
+    trainer = build(9, extensions.snapshot(filename="s{.observation[absent]}"))
+    trainer.extend(extensions.snapshot_object(model_of(trainer), "m{.observation[absent]}"))
+    interrupt(trainer, 2)
+    assert [*files()] == ["interrupted.snapshot_iter_2"]

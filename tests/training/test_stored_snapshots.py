@@ -44,3 +44,16 @@ def test_ours_has_every_key_that_chainer_reads(tmp_path):
         numpy.load(tmp_path / "snapshot_iter_6") as ours,
     ):
         assert set(theirs) <= set(ours)
+
+
+@pytest.mark.filterwarnings("ignore:.*keys that were not loaded")
+@pytest.mark.parametrize(
+    ("name", "counts"), [("late_layer", [2, 2, 1, 1]), ("two_optimizers", [1, 1])]
+)
+def test_a_rule_that_version_1_did_not_save_starts_anew(name, counts):
+    folder = FILES.with_name("version_1")
+    recipe = runpy.run_path(str(folder / "optimizers.py"))
+    optimizer, *_others = recipe["build"](name)
+    serializers.load(folder / f"{name}.npz", optimizer)
+    recipe["step"](optimizer)
+    assert optimizer.t == 2 and [p.update_rule.t for p in optimizer.target.params()] == counts

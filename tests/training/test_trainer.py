@@ -108,6 +108,7 @@ def test_early_stopping_waits_for_a_value_that_comes_seldom():
     ("key", "best"),
     [
         *((key, 9) for key in ("val/main/accuracy", "f1", "main/top5_acc", "val/mAP", "BLEU")),
+        *((key, 9) for key in ("terrain_accuracy", "distill_accuracy", "gloss_acc", "f_score")),
         *((key, 3) for key in ("main/loss", "main/dice_loss", "main/loss/rec", "val/rmse")),
     ],
 )
@@ -178,3 +179,12 @@ def test_an_extension_that_comes_too_late_is_refused():
 def test_bad_triggers(bad):
     with pytest.raises((TypeError, ValueError), match="expected"):
         triggers.get_trigger(bad)
+
+
+def test_an_extension_may_add_another_as_it_is_initialized():
+    calls = []
+    adding = make_extension(initializer=lambda trainer: trainer.extend(calls.append))(
+        lambda _: None
+    )
+    get_trainer_with_mock_updater((3, "iteration"), extensions=[adding]).run()
+    assert len(calls) == 3

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 import warnings
 from collections.abc import Iterator
+from types import CodeType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy
@@ -22,6 +24,17 @@ from kusari.initializer import NaN, fill
 from kusari.link_hook import LinkCall, LinkHook
 from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.trees import leaves_of
+
+#: Code that names one of these may yet register what it has put into a list.
+_REGISTERING = frozenset(("add_link", "setattr"))
+
+
+def _calling_code() -> CodeType:
+    """That of the program, from which Kusari was called."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("kusari."):
+        frame = frame.f_back
+    return frame.f_code
 
 
 class _InitScope:
@@ -44,8 +57,10 @@ class _InitScope:
         if self._outermost:
             link = self._link
             link._within_init_scope = self._outermost = False
-            for name in vars(link).pop("_assigned_in_scope") if kind is None else ():
-                link._refuse_strays(name)
+            names = vars(link).pop("_assigned_in_scope")
+            if kind is None and _REGISTERING.isdisjoint(_calling_code().co_names):
+                for name in names:
+                    link._refuse_strays(name)
 
 
 class Link(DeviceResident):
@@ -135,9 +150,10 @@ class Link(DeviceResident):
                 )
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "requires_grad" and isinstance(value, bool):
-            for param in self.params() if "_params" in vars(self) else ():
-                param.requires_grad = value
+        if name == "requires_grad" and isinstance(value, (int, numpy.bool_)):
+            is_option = value and _calling_code().co_name == "__init__"  # which thaws nothing
+            for param in self.params() if "_params" in vars(self) and not is_option else ():
+                param.requires_grad = bool(value)
         if self._within_init_scope:
             self._assigned_in_scope.append(name)
         if self._within_init_scope and isinstance(value, Parameter):
@@ -305,6 +321,8 @@ class Link(DeviceResident):
             for param in twin.params(include_uninit=False) if mode == "init" else ():
                 param.initialize(param.shape)
                 param._fill_grad(numpy.nan)
+            if mode == "init":
+                twin.enable_update()
         else:
             raise ValueError(f"copy: expected the mode 'share', 'copy' or 'init', got {mode!r}")
         twin.name = None

@@ -131,6 +131,7 @@ class Sequential(ChainList):
             number
             for number, child in enumerate(self._children)
             if any(link._params or link._persistent for link in child.links())
+            or (number in stored and any(map(_saves_by_itself, child.links())))
         ]
         turn = self._child_position(len(self))  # the numbers below it never move
         if not own or max(stored, default=own[-1]) == own[-1] or own[-1] < turn:
@@ -148,6 +149,10 @@ class Sequential(ChainList):
         twins = dict(zip(map(id, self._children), twin._children, strict=True))
         twin._layers = [twins[id(each)] if id(each) in twins else copy.copy(each) for each in self]
         return twin
+
+
+def _saves_by_itself(link: Link) -> bool:
+    return type(link).serialize not in (Link.serialize, Sequential.serialize)
 
 
 def _describe(layer: Layer) -> str:

@@ -16,6 +16,7 @@ from kusari import distributed, serializers
 from kusari.distributed import extensions, iterators
 from kusari.iterators import SerialIterator
 from kusari.testing.training import get_trainer_with_mock_updater
+from kusari.training import StandardUpdater, Trainer
 from kusari.training.extensions import Evaluator, snapshot
 
 
@@ -177,3 +178,24 @@ def check_snapshots_of_replica_sets(comm):
             (folder / "s3.1").unlink()
         make(link := holding(0))
         assert link.W.item() == (4 if comm.rank else 2)
+
+
+def check_replicas_keep_their_own_generators(comm):
+    def run(iterations):
+        own, shared = numpy.random.default_rng(comm.rank), numpy.random.default_rng(9)
+        optimizer, draws = kusari.optimizers.SGD().setup(link := holding(0)), []
+        updater = StandardUpdater(
+            SerialIterator([0.0], 1), optimizer, loss_func=lambda _: F.sum(link.W)
+        )
+        trainer = Trainer(updater, (iterations, "iteration"), folder)
+        trainer.extend(lambda _: draws.append((own.random(), shared.random())))
+        trainer.extend(extensions.multi_node_snapshot(comm, snapshot(autoload=True), []))
+        trainer.run()
+        comm.barrier()
+        return draws[-1]
+
+    with common_folder(comm) as folder:
+        run(1)
+        own, shared = zip(*comm.allgather_obj(run(2)), strict=True)
+        assert len(set(own)) == comm.size
+        assert set(shared) == {numpy.random.default_rng(9).random(2)[1]}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 import weakref
@@ -9,12 +10,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import numpy
+
 from kusari.autograd.engine import Sweep, refuse_stranded
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, as_array, check_gradient
 from kusari.configuration import using_config
 from kusari.devices.dispatch import kernels_of
+from kusari.devices.registry import to_host
 from kusari.dtypes import float_limits, is_half
 from kusari.types import Array
 
@@ -27,14 +31,37 @@ class _NotAVariable(TypeError, RuntimeError):
     pass
 
 
-#: The Variables other than parameters that hold a scaled gradient, by the ``id`` of that.
+#: By the ``id`` of a scaled gradient: the Variable, other than a parameter, whose ``grad`` it is.
 _scaled: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
+#: Likewise the results of ``grad``, each with its scale.
+_returned: dict[int, tuple[weakref.ref[Variable], float]] = {}
 
 
 def _scale_of(gy: Any) -> float | None:
     """The loss scale of a seed, which may be a gradient that an earlier pass left somewhere."""
-    holder = _scaled.get(id(as_array(gy))) if _scaled else None
-    return holder._loss_scale if holder is not None and holder.grad is as_array(gy) else None
+    array = as_array(gy)
+    if id(array) in _returned and as_array(_returned[id(array)][0]()) is array:
+        return _returned[id(array)][1]
+    holder = _scaled.get(id(array)) if _scaled else None
+    return holder._loss_scale if holder is not None and holder.grad is array else None
+
+
+def _seeds_scale(gy: Any, loss_scale: float | None) -> float | None:
+    """The same under a ``loss_scale``, where the seed may also have been made from one."""
+    if (known := _scale_of(gy)) is not None or loss_scale is None or not gy.shape:
+        return known
+    cuts = [(x.grad, x._loss_scale) for x in list(_scaled.values()) if x.creator_node is None]
+    cuts += [(as_array(x()), scale) for x, scale in list(_returned.values())]
+    alike = [(x, scale) for x, scale in cuts if x is not None and scale and x.shape == gy.shape]
+    for x, scale in alike:
+        if numpy.array_equal(to_host(x), to_host(as_array(gy)), equal_nan=True):
+            return scale
+    if alike:
+        raise ValueError(
+            "backward: cannot tell whether the gradient to start from was computed from a scaled "
+            "one. Start from that one itself; or clear it first, and give an unscaled gradient"
+        )
+    return None
 
 
 def _note_scale(x: Variable, loss_scale: float | None) -> None:
@@ -90,7 +117,7 @@ def _accumulate_into_leaves(
     with using_config("enable_backprop", builds_graph):
         for y, gy in seeds:
             _check_scale(y, loss_scale)
-            _seed(sweep, "backward", y, gy, _scale_of(gy))
+            _seed(sweep, "backward", y, gy, _seeds_scale(gy, loss_scale))
         starts = [y.creator_node for y, _ in seeds if y.creator_node is not None]
         sweep.run(starts, None, retain if retain_grad else None)
         for node in sweep.pending:
@@ -251,7 +278,7 @@ def grad(
             if gy is None:
                 _seed(sweep, "grad", y, _unit_gradient(y, loss_scale), loss_scale)
             else:
-                _seed(sweep, "grad", y, gy, loss_scale and _scale_of(gy))
+                _seed(sweep, "grad", y, gy, loss_scale and _seeds_scale(gy, loss_scale))
         for x, gx in zip(inputs, grad_inputs or (), strict=False):
             if gx is not None:
                 _seed(sweep, "grad", x, gx, loss_scale)
@@ -267,6 +294,9 @@ def grad(
     for node, gx in results.items():
         x = asked[node]
         results[node] = gx = gx if enable_double_backprop else Variable._wrap(gx, x.device, True)
+        if loss_scale is not None and x._readers is None:
+            key = id(gx._array)
+            _returned[key] = weakref.ref(gx, functools.partial(_returned.pop, key)), loss_scale
         if set_grad or retain_grad:
             x._grad, x._grad_retained = gx, True
             _note_scale(x, loss_scale)

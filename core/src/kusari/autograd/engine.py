@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -19,12 +20,15 @@ from kusari.autograd.variable import Variable, as_array, rescaled
 from kusari.configuration import Mode, config, using_config
 from kusari.devices.device import Device
 from kusari.devices.dispatch import kernels_of
+from kusari.dtypes import is_half
 from kusari.kernels import Kernels
+from kusari.kernels.compose import cast, widen
 
 #: Sees the final gradient of a function's output, which may be ``None``; returns the one to use.
 Visitor = Callable[[VariableNode, Any], Any]
 #: Functions keep their flags, so new tuples would count toward the next run of the cycle collector.
 _PAIRS = ((False, False), (False, True)), ((True, False), (True, True))
+_NARROW_TERMS = 2
 _requires_grad = attrgetter("_requires_grad")
 
 
@@ -48,6 +52,8 @@ class Sweep:
         self.pending: dict[VariableNode, Any] = {}
         self._owned: set[VariableNode] = set()
         self._backlogs: dict[VariableNode, dict[Any, Backlog]] = {}
+        self._terms: dict[VariableNode, int] = defaultdict(int)
+        self._wide: dict[VariableNode, tuple[Any, Device]] = {}
         self._kernels_of: Callable[[Device], Kernels] = (
             graph_kernels_of if builds_graph else kernels_of
         )
@@ -70,6 +76,8 @@ class Sweep:
         k = self._kernels_of(device)
         if earlier is None:
             self.pending[node] = grad
+        elif is_half(grad.dtype) and self._add_in_float32(k, node, grad, device):
+            return None
         elif self.builds_graph or not (fresh or node in self._owned):
             self.pending[node], fresh = k.add(earlier, grad), True
         elif node in self._owned:
@@ -79,6 +87,18 @@ class Sweep:
             self.pending[node] = grad
         if fresh and not self.builds_graph:
             self._owned.add(node)
+
+    def _add_in_float32(self, k: Kernels, node: VariableNode, grad: Any, device: Device) -> bool:
+        """Take all but the first few terms of a 16-bit sum, which would stop growing at 256."""
+        self._terms[node] += 1
+        if self._terms[node] <= _NARROW_TERMS:
+            return False
+        total = widen(k, grad)
+        if node in self._wide:
+            total = k.add(self._wide[node][0], total)
+        self._wide[node] = total, device
+        self._backlogs.setdefault(node, {})
+        return True
 
     def _postpone(self, node: VariableNode, grad: Postponed, device: Device) -> None:
         """Hold a gradient back, until its like take as much memory as the node's values do."""
@@ -93,6 +113,11 @@ class Sweep:
     def _catch_up(self, node: VariableNode) -> None:
         for (device, *_), backlog in self._backlogs.pop(node).items():
             self.add(node, backlog.total(), device, True)
+        if node in self._wide:
+            self._backlogs.pop(node, None)
+            (total, device), first = self._wide.pop(node), self.pending[node]
+            k = self._kernels_of(device)
+            self.pending[node] = cast(k, k.add(total, widen(k, first)), first.dtype)
 
     def take(self, node: VariableNode, device: Device) -> Any:
         """A leaf's final gradient, in memory that nothing else uses."""
@@ -172,7 +197,12 @@ class Sweep:
                     continue
                 node = inputs[i]
                 if node in pending:
-                    if track and node in owned and type(gx) is not Postponed:
+                    if (
+                        track
+                        and node in owned
+                        and type(gx) is not Postponed
+                        and gx.dtype.itemsize > 2
+                    ):
                         k.accumulate(pending[node], gx)
                     else:
                         self.add(node, gx, device, fresh)

@@ -29,6 +29,9 @@ _CONVERTING = """
 _HARMLESS = {*_CONSTANT, *_CONVERTING.split()}
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 _OPERATORS = {"add", "subtract", "multiply", "divide", "floor_divide", "power", "matmul"}
+#: Programs call these to log a value. Where there is no graph to keep, they get NumPy's number.
+_SUMMARIES = {"amax", "amin", "average", "max", "mean", "min", "norm", "prod", "std", "sum", "var"}
+_ADVICE = "use kusari.functions, whose stack joins a list of them"
 _DISPATCHERS = type(numpy.dot), numpy.ufunc
 
 
@@ -65,9 +68,11 @@ def _callee_path(code: CodeType, offset: int) -> tuple[str, ...]:
     return tuple(path)
 
 
-def _compiled_callee(frame: FrameType) -> str | None:
-    """The name of the NumPy function without a frame of its own that ``frame`` is calling."""
+def _callee(frame: FrameType) -> Any:
+    """What ``frame`` is calling, as far as its name tells without running any code."""
     first, *rest = _callee_path(frame.f_code, frame.f_lasti) or ("",)
+    if rest[-1:] == ["dot"]:  # the one method of an array that computes with another
+        return numpy.dot
     callee = frame.f_globals.get(first)
     if first in (*frame.f_code.co_varnames, *frame.f_code.co_freevars, *frame.f_code.co_cellvars):
         callee = frame.f_locals.get(first)
@@ -76,6 +81,12 @@ def _compiled_callee(frame: FrameType) -> str | None:
             callee = vars(callee).get(name)
         elif not isinstance(callee, numpy.ufunc):  # whose methods, such as reduce, count as it
             return None
+    return callee
+
+
+def _compiled_callee(frame: FrameType) -> str | None:
+    """The name of the NumPy function without a frame of its own that ``frame`` is calling."""
+    callee = _callee(frame)
     return callee.__name__ if isinstance(callee, _DISPATCHERS) else None
 
 
@@ -122,12 +133,15 @@ class NumpyDispatch:
             box = numpy.empty((), object)  # so NumPy uses the operators, as in Chainer
             box.fill(self)
             return box
-        raise _cut(name, "join a list of them with functions.stack")
+        raise _cut(name, _ADVICE)
 
     def __float__(self) -> float:
         if (taker := self._list_taker()) is not None:
-            raise _cut(taker[0], "join a list of them with functions.stack")
+            raise _cut(taker[0], _ADVICE)
         return float(self._values())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._values()[()], spec) if spec else str(self)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in (numpy.shape, numpy.ndim, numpy.size):  # they need no copy from a device
@@ -138,18 +152,19 @@ class NumpyDispatch:
         name = ufunc.__name__
         if method != "__call__":
             return _dispatch(f"{name}.{method}", getattr(ufunc, method), args, options)
-        if name in _OPERATORS and options.get("out", (None,))[0] is args[0] and _is_statement(name):
+        if name in _OPERATORS and options.get("out", (None,))[0] is args[0] and _is_statement():
             del options["out"]  # ``array += variable`` binds the name to a new Variable
         if name in _COMPARISONS and not _module(_caller()[0]).startswith(_ONLOOKERS):
             raise TypeError("Variables have no order and no truth value; use their .array")
         return _dispatch(name, ufunc, args, options)
 
 
-def _is_statement(name: str) -> bool:
-    """Whether an operator such as ``+=`` reached that ufunc, as against a call with ``out``."""
+def _is_statement() -> bool:
+    """Whether an operator such as ``+=`` reached the ufunc, as against a call with ``out``."""
     frame = _caller()[0]
     operation = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return operation.startswith("BINARY_OP") or name not in frame.f_code.co_names
+    by_name = getattr(_callee(frame), "__module__", None) == "_operator"
+    return operation.startswith("BINARY_OP") or by_name
 
 
 def _read_only(leaf: Any) -> Any:
@@ -167,6 +182,8 @@ def _dispatch(name: str, function: Callable[..., Any], args: Any, options: Any) 
     if not given:
         raise _cut(name, "give it Variables in a list or a tuple")
     computes = name in _OPERATORS or any(is_float(each._array.dtype) for each in given)
+    if name in _SUMMARIES and len(args) == 1 and not options and config._thread.recorder is None:
+        computes = computes and any(each._is_tracked() for each in given)
     twin = late.numpy_functions.get(function) if computes and not looking else None
     if twin is not None and _takes(twin, len(args), tuple(options)):
         result = twin(*args, **options)

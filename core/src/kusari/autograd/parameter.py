@@ -157,14 +157,12 @@ class Parameter(Variable):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether it is trained. If not, it has no gradient, and optimizers pass it over."""
+        """Whether it is trained. If not, it gets no gradient, and optimizers pass it over."""
         return self._requires_grad
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
         self._requires_grad = self.node._requires_grad = bool(value)
-        if not value:
-            self.cleargrad()
 
     @property
     def grad(self) -> Array:
@@ -216,7 +214,7 @@ class Parameter(Variable):
 
     def _fill_grad(self, value: float) -> None:
         if not self._requires_grad:
-            return
+            return self.cleargrad()
         if self._array is None:
             self._initial_grad = value
         super()._fill_grad(value)

@@ -7,6 +7,7 @@ other leaf's memory is the user's, and gets a watch.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable
 from operator import attrgetter
@@ -15,7 +16,7 @@ from typing import Any
 from weakref import ref
 
 from kusari.autograd.node import VariableNode
-from kusari.autograd.watches import attach, latest, real, replace, watch
+from kusari.autograd.watches import attach, latest, real, replace, unrecorded, watch
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import device_of
@@ -131,7 +132,7 @@ def before_writing(
     """
     read = list(filter(_readers_of, params))
     shared = small = None
-    copies: dict[int, tuple[Array, Array]] = {}
+    copies: dict[Any, tuple[Array, Array]] = {}
     for param in read:
         readers, others, alive = param._readers, [], False
         for entry in readers:
@@ -163,9 +164,14 @@ def _is_small(params: list[Any]) -> bool:
     return sum(math.prod(param._node.shape or ()) for param in params) <= _SMALL_MODEL
 
 
-def _give_copy(function: Any, key: int, copies: dict[int, tuple[Array, Array]]) -> None:
-    if (array := _kept(function, key)) is not None:
-        if key not in copies:  # the array stays in there too, so that no other gets its id
-            source = real(array) if config._thread.recorder is None else array
-            copies[key] = array, kernels_of(device_of(array)).copy(source)
-        replace(function, *copies[key])
+def _give_copy(function: Any, key: int, copies: dict[Any, tuple[Array, Array]]) -> None:
+    """While ``compile`` records, only the copies for that run's own graphs are part of it."""
+    if (array := _kept(function, key)) is None:
+        return
+    recorder = config._thread.recorder
+    recorded = recorder is not None and recorder.watcher.is_born(function)
+    if (key, recorded) not in copies:  # the array stays in there too, so that no other gets its id
+        with contextlib.nullcontext() if recorded else unrecorded():
+            copy = kernels_of(device_of(array)).copy(array if recorded else real(array))
+        copies[key, recorded] = array, copy
+    replace(function, *copies[key, recorded])

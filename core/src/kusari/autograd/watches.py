@@ -62,7 +62,8 @@ def _holds(function: Any, array: Array) -> bool:
     return any(real(leaf) is real(array) for leaf in leaves_of(vars(function)))
 
 
-def _unrecorded() -> contextlib.AbstractContextManager[None]:
+def unrecorded() -> contextlib.AbstractContextManager[None]:
+    """A block that ``compile`` does not record."""
     recorder = config._thread.recorder
     return contextlib.nullcontext() if recorder is None else recorder.paused()
 
@@ -126,7 +127,7 @@ class _HostWatch(_ArrayWatch):
             self.is_replayable(changed)
         if changed and self.is_copied:
             old = numpy.frombuffer(self.digest, self.host.dtype).reshape(self.host.shape)
-            with _unrecorded():
+            with unrecorded():
                 replace(function, self.array, self.device.from_host(old.copy()))
         elif changed and _holds(function, self.array):
             raise RuntimeError(f"{function._impl_name}: {_CHANGED}")
@@ -153,7 +154,7 @@ class _DeviceWatch(_ArrayWatch):
         if self.is_copied:
             replace(function, self.array, self.digest)
         elif _holds(function, self.array):
-            with _unrecorded():
+            with unrecorded():
                 k, then, now = kernels_of(self.device), self.digest, self._digest()
                 same = k.where(k.equal(then, then), k.equal(then, now), k.not_equal(now, now))
                 what = f"{function._impl_name}: {_CHANGED}. Its flag of being unchanged"

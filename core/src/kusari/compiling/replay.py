@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from kusari.autograd.parameter import Parameter
+from kusari.autograd.readers import before_writing
 from kusari.compiling import passes
 from kusari.compiling.effects import Effects
 from kusari.compiling.errors import Obstacle, users_line
@@ -74,6 +76,16 @@ class Replay:
         memos = passes.borrow_filters(plan, filters)
         self._guards = Guards(reads, recorder.forms, memos)
         plan.inputs = [*self._guards.values, *map(memos.get, self._guards.borrowed), *stepping]  # type: ignore[list-item]
+        own = [call for call in plan.calls if not call.calls_back]  # a callback sees to readers
+        written = passes.Aliases(replace(plan, calls=own)).written
+        stepped = {id(param) for update in self._updates for param in update._stepped}
+        self._overwritten = [
+            param
+            for where, value in reads.arrays.items()
+            if where.owner < 0 and where.name == "_array" and value in written
+            if isinstance(param := reads.pinned[~where.owner], Parameter)
+            if id(param) not in stepped
+        ]
         passes.plan_buffers(plan)
         self.plan = plan
         self.executor, self._run = prepare(plan, options.executor)
@@ -97,6 +109,8 @@ class Replay:
         """Do what the function would, and return its result."""
         effects = self._effects
         effects.make_room(objects)
+        if self._overwritten:
+            before_writing(self._overwritten)
         run = observed(self.plan) if config._thread.kernel_observers else self._run
         outputs = run(inputs)
         self.runs += 1

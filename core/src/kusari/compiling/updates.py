@@ -122,6 +122,7 @@ class Update:
     def count(self) -> None:
         """Count the step."""
         self.optimizer.t += 1
+        self.optimizer._note_step()
         for rule in self._counted:
             rule.t += 1
 

@@ -23,7 +23,7 @@ ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "absent"})()
 _UNWATCHED = frozenset(
     (
         *("_node", "_loan", "_twins", "_readers", "_first_grad", "_grad_assigned"),
-        *("_within_init_scope", "_assigned_in_scope", "__class__"),
+        *("_within_init_scope", "_assigned_in_scope", "_stepped_at", "__class__"),
     )
 )
 _plain_read = object.__getattribute__
@@ -287,7 +287,8 @@ class Watcher:
     def _is_counter(self, seen: _Seen, where: Attribute, value: Any) -> bool:
         before = self.reads.facts.get(where)
         saved = where.name in seen.state.get("_persistent", ())
-        return {type(before), type(value)} <= {int, float} and before != value and not saved
+        counts = {type(before), type(value)} <= {int, float} and before != value
+        return counts and not saved and not isinstance(seen.thing, Variable)
 
     @property
     def has_written(self) -> bool:

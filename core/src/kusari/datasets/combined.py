@@ -17,15 +17,25 @@ def _common_length(owner: object, datasets: Collection[Any]) -> int:
     return lengths[0]
 
 
-class TupleDataset:
+class _SideBySide:
+    """Its length follows its datasets', unless a subclass for Chainer has set ``_length``."""
+
+    _length: int
+    _first_length: int | None = None
+
+    def _length_of(self, datasets: Collection[Any]) -> int:
+        return min(map(len, datasets)) if self._length == self._first_length else self._length
+
+
+class TupleDataset(_SideBySide):
     """Example ``i`` is the tuple of example ``i`` of each dataset."""
 
     def __init__(self, *datasets: Any) -> None:
         self._datasets = datasets
-        self._length = _common_length(self, datasets)  # subclasses for Chainer read it
+        self._length = self._first_length = _common_length(self, datasets)
 
     def __len__(self) -> int:
-        return min(map(len, self._datasets))
+        return self._length_of(self._datasets)
 
     def __iter__(self) -> Iterator[Any]:
         return examples_of(self)
@@ -35,15 +45,15 @@ class TupleDataset:
         return list(zip(*fields, strict=True)) if isinstance(index, slice) else tuple(fields)
 
 
-class DictDataset:
+class DictDataset(_SideBySide):
     """Example ``i`` is a dictionary with example ``i`` of each dataset under its keyword."""
 
     def __init__(self, /, **datasets: Any) -> None:
         self._datasets = datasets
-        self._length = _common_length(self, datasets.values())
+        self._length = self._first_length = _common_length(self, datasets.values())
 
     def __len__(self) -> int:
-        return min(map(len, self._datasets.values()))
+        return self._length_of(self._datasets.values())
 
     def __iter__(self) -> Iterator[Any]:
         return examples_of(self)

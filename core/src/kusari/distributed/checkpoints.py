@@ -15,10 +15,11 @@ from kusari import serializers, storage
 from kusari.distributed.communicator import Communicator
 from kusari.serializer import AbstractSerializer
 from kusari.shapes import as_int
-from kusari.training import ledger, stored
+from kusari.training import ledger, resuming, stored
 from kusari.training.extension import Checkpointer
 from kusari.training.extensions.snapshot_writers import SimpleWriter
 from kusari.training.extensions.snapshots import try_resuming
+from kusari.training.trainer import Trainer
 
 
 def _load_newest_common(
@@ -130,6 +131,8 @@ class MultiNodeCheckpointer(Checkpointer):
                     ledger.move_aside(file)
         if self._latest is not None:
             self._ledger.adopt(self._folder(), f"{self._prefix}{self._latest}", self._prefix)
+            if isinstance(trainer, Trainer):
+                trainer._from_furthest = True
         self.comm.barrier()
 
     def restore(self, trainer: Any) -> None:
@@ -248,6 +251,7 @@ class _MultiNodeSnapshot(Checkpointer):
         if self.is_master:
             names = self.snapshot.candidates(trainer)
             files = {name.removesuffix(self._suffix): folder / name for name in names}
+        apart = self._generators_apart(trainer) if self.saves_trainer else set()
         point = _load_newest_common(self.comm, files, subject)
         if point is not None and self.is_master:
             self.snapshot.resumed_from(trainer, names, point + self._suffix)
@@ -255,7 +259,23 @@ class _MultiNodeSnapshot(Checkpointer):
             own = serializers.npz.serialize(subject) if self.is_master else None
             arrays = self._replicas.bcast_obj(own)
             if not self.is_master:
-                serializers.NpzDeserializer(arrays).load(subject)
+                self._load_masters(subject, arrays, apart)
+
+    def _generators_apart(self, trainer: Any) -> set[str]:
+        """Those that start from another state than the master's, and so must not get its."""
+        states = resuming.random_states(trainer.updater, trainer._private_generators())
+        own = {name: stored.encode(state) for name, state in states.items()}
+        masters = self._replicas.bcast_obj(own)
+        return {name for name in masters if own.get(name) != masters[name]}
+
+    def _load_masters(self, subject: Any, arrays: dict[str, Any], apart: set[str]) -> None:
+        if apart:  # workers' seeds come from those generators
+            arrays = {key: x for key, x in arrays.items() if not key.endswith("/dataset_seeds")}
+        serializers.NpzDeserializer(arrays).load(subject)
+        if self.saves_trainer:
+            subject._recurrent = None  # it belongs to the master's batches
+            for name in apart if subject._loaded else ():
+                subject._loaded["random"].pop(name, None)
 
     initialize = restore
 
@@ -279,7 +299,8 @@ def multi_node_snapshot(comm: Communicator, snapshot: Any, replica_sets: Sequenc
     """Have one rank of each set of replicas write a snapshot, with its rank appended to the name.
 
     With ``autoload``, each set resumes from the furthest snapshot that all sets completed, and its
-    ranks all get the same state. With several sets, ``n_retains`` keeps one file more.
+    ranks all get the same state, but for recurrent links and for generators that they seeded
+    differently. Those start anew. With several sets, ``n_retains`` keeps one file more.
 
     Args:
         snapshot: What ``extensions.snapshot`` returned.

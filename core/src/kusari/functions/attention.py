@@ -8,11 +8,12 @@ from typing import Any
 import numpy
 
 from kusari.autograd.op import Op
+from kusari.autograd.precision import autocast, cast_inputs
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
 from kusari.devices.registry import is_array
-from kusari.dtypes import FLOAT64, accumulator_dtype, dtype_kind, is_float
+from kusari.dtypes import FLOAT32, FLOAT64, accumulator_dtype, dtype_kind, is_float
 from kusari.errors import invalid_type
 from kusari.functions._checks import expect_on
 from kusari.functions.shape import broadcast_to, cast, reshape
@@ -117,7 +118,14 @@ def scaled_dot_product_attention(
             mask = cast(mask, q.dtype)
         inputs.append(_mask_of_four_axes(mask, scores))
     scale = 1 / math.sqrt(q.shape[-1] or 1) if scale is None else float(scale)
-    y = ScaledDotProductAttention(bool(is_causal), scale)(*inputs)
+    attention = ScaledDotProductAttention(bool(is_causal), scale)
+    half = config._current.mode.autocast
+    if half is not None and mask is not None and mask.dtype == FLOAT32:  # keep its digits and range
+        with autocast(None):
+            y = attention(*cast_inputs(inputs, "wide", half))
+        y = cast(y, half) if y.dtype == FLOAT32 else y
+    else:
+        y = attention(*inputs)
     return y if ready else reshape(y, leading + y.shape[2:])
 
 

@@ -21,8 +21,8 @@ class _ThreadPool:
     def __init__(self, dataset: Any, size: int) -> None:
         survey = Survey(dataset)
         self._dataset, self._closed = dataset, threading.Event()
-        # Draws from these repeat, and a snapshot has their state, only if nothing loads ahead.
-        self._generators, self._draws = survey.generators, False
+        # Draws repeat, and a snapshot has the state of the generators, only if nothing loads ahead.
+        self._generators, self._in_order = survey.generators, True
         self._threads = 1 if survey.has_unguarded_file else size  # a file has one position
         self.size = 1 if self._generators else self._threads
         self._executor = ThreadPoolExecutor(self._threads, "kusari-loader")
@@ -44,11 +44,18 @@ class _ThreadPool:
         return pickle.dumps([each.__getstate__() for each in self._generators])
 
     def _load_in_turn(self, task: Task) -> list[Any]:
-        before = None if self._draws else self._states()
+        """On all threads, for as long as the dataset merely holds its generators."""
+        before = self._states()
+        if not self._in_order:
+            numbered = enumerate(task.indices, task.start)
+            parts = [task._replace(indices=[index], start=start) for start, index in numbered]
+            examples = [each for (each,) in self._executor.map(self._load, parts)]
+            if self._states() == before:
+                return examples
+            for generator, state in zip(self._generators, pickle.loads(before), strict=True):
+                generator.__setstate__(state)
         examples = self._executor.submit(self._load, task).result()
-        self._draws = self._draws or self._states() != before
-        if not self._draws:  # the dataset merely holds them
-            self._generators, self.size = [], self._threads
+        self._in_order = self._threads == 1 or self._states() != before
         return examples
 
     def submit(self, task: Task) -> Callable[[], list[Any]]:
@@ -71,8 +78,8 @@ class MultithreadIterator(PrefetchingIterator):
     """Loads the next batch in ``n_threads`` threads. See :class:`SerialIterator` for the rest.
 
     It suits datasets that wait for files or spend their time in code that releases the GIL.
-    One that draws from a generator of its own is loaded in order, and not ahead. One that has an
-    open file and no lock is loaded by one thread.
+    One that holds a generator of its own is not loaded ahead, and in order if it draws. One that
+    has an open file and no lock is loaded by one thread.
     """
 
     _order_key = "_order"

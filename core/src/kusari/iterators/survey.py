@@ -20,7 +20,7 @@ from typing import Any
 import numpy
 
 from kusari.datasets.splits import SubDataset
-from kusari.utils.users_code import is_users, names_in
+from kusari.utils.users_code import globals_in, is_users, names_in
 
 _VALUES = (str, bytes, int, float, type(None), numpy.generic)
 _CONTAINERS = (list, tuple, set, frozenset, deque, dict)
@@ -38,7 +38,8 @@ def _used_by(function: types.FunctionType) -> list[Any]:
     if is_users(function.__globals__.get("__name__", "")):
         names, scopes = names_in(function.__code__), [function.__globals__]
         for scope in scopes:
-            for value in (scope[name] for name in names if name in scope):
+            used = globals_in(function.__code__) if scope is function.__globals__ else names
+            for value in (scope[name] for name in used if name in scope):
                 found.append(value)
                 own = type(value) is types.ModuleType and is_users(value.__name__)
                 if own and not any(vars(value) is each for each in scopes):
@@ -49,6 +50,8 @@ def _used_by(function: types.FunctionType) -> list[Any]:
 @functools.lru_cache
 def _is_part(kind: Any) -> bool:
     """Whether it is of a dataset or a transform, as opposed to data."""
+    if str(kind.__module__).startswith("kusari.training"):  # whose counters move at each step
+        return False
     plain = issubclass(kind, (*_VALUES, *_CONTAINERS, numpy.ndarray))
     return not plain and any({"__getitem__", "__call__"} & vars(c).keys() for c in kind.__mro__)
 

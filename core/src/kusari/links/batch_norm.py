@@ -13,7 +13,7 @@ from kusari.autograd.parameter import Parameter
 from kusari.autograd.variable import Variable
 from kusari.configuration import config, get_dtype
 from kusari.devices.dispatch import kernels_of
-from kusari.dtypes import DType
+from kusari.dtypes import FLOAT32, DType, is_bfloat16
 from kusari.initializer import generate_array
 from kusari.link import Link
 from kusari.links.initial import initializer_in
@@ -22,6 +22,12 @@ from kusari.shapes import AxisLike, as_int, as_ints, normalize_axes
 from kusari.types import Array
 
 __all__ = ["BatchNormalization", "BatchRenormalization", "DecorrelatedBatchNormalization"]
+
+
+def _dtype_for_statistics(dtype: Any) -> Any:
+    """In bfloat16, a running average would stall."""
+    dtype = get_dtype(dtype, map_mixed16=FLOAT32)
+    return FLOAT32 if is_bfloat16(dtype) else dtype
 
 
 class RunningStatistics(Link):
@@ -57,7 +63,7 @@ class BatchNormalization(RunningStatistics):
         size: The shape of the channel axes, or ``None`` to take it from the first call.
         decay: The share of the running statistics that each batch leaves.
         eps: Added to the variance.
-        dtype: Of the parameters and statistics; ``mixed16`` keeps them in float32.
+        dtype: Of the parameters and statistics; ``mixed16`` and bfloat16 keep them in float32.
         use_gamma: Learn a scale.
         use_beta: Learn a shift.
         initial_gamma: An initializer, number or array; by default 1.
@@ -97,7 +103,7 @@ class BatchNormalization(RunningStatistics):
         if size is None and axis is None:
             raise RuntimeError(f"{name}: expected a size, or an axis from which to infer it")
         self.axis = None if axis is None else as_ints(name, "axis", axis)
-        self._dtype = dtype = get_dtype(dtype, map_mixed16=numpy.float32)
+        self._dtype = dtype = _dtype_for_statistics(dtype)
         self._initial_statistics = (
             initializer_in(dtype, initial_avg_mean, 0),
             initializer_in(dtype, initial_avg_var, 1),
@@ -250,7 +256,7 @@ class DecorrelatedBatchNormalization(RunningStatistics):
         dtype: Any = numpy.float32,
     ) -> None:
         super().__init__(decay, eps)
-        name, dtype = type(self).__name__, get_dtype(dtype, map_mixed16=numpy.float32)
+        name, dtype = type(self).__name__, _dtype_for_statistics(dtype)
         if as_int(name, "number of groups", groups) < 1 or as_int(name, "size", size) % groups:
             raise ValueError(f"{name}: expected groups that divide the size {size}, got {groups}")
         self.groups, width = groups, size // groups

@@ -79,6 +79,14 @@ class Optimizer:
     def _claim_rules(self) -> None:
         """Have each parameter hold this optimizer's rule for it."""
 
+    def _rule_finder(self) -> Callable[[Parameter], Any]:
+        """What gives this optimizer's rule for a parameter, whichever that now holds."""
+        return attrgetter("update_rule")
+
+    def _may_lack_state(self, param: Parameter) -> bool:
+        """Whether a file of format version 1, or of Chainer, has no state of its rule."""
+        return False
+
     def add_hook(self, hook: UpdateHook, name: str | None = None, timing: str = "auto") -> None:
         """Have ``hook`` called before ('pre') or after ('post') each update.
 
@@ -111,22 +119,24 @@ class Optimizer:
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the counters, a dynamic loss scale and the rules; no hyperparameters."""
         self._require_setup("serialize")
-        self._claim_rules()
         self.t = serializer("t", self.t)
         self.epoch = serializer("epoch", self.epoch)
         if self._loss_scale_interval is not None:
             with contextlib.suppress(KeyError):  # Chainer does not save them
                 self._loss_scale = serializer("loss_scale", float(self._loss_scale or 1))
                 self._ever_overflowed = serializer("ever_overflowed", self._ever_overflowed)
+        rule_of = self._rule_finder()
         for path, param in self.target.namedparams():
-            if param.update_rule is not None:
+            if (rule := rule_of(param)) is not None:
                 try:
-                    param.update_rule.serialize(serializer[path])
-                except KeyError:  # a layer that was never called counts steps, but has no state
-                    if param.array is not None or not param.update_rule.t:
+                    rule.serialize(serializer[path])
+                except KeyError:
+                    if self._may_lack_state(param):
+                        rule.t, rule._state = 0, None
+                    elif param.array is not None or not rule.t:  # else it was never called
                         raise
                 if isinstance(serializer, Deserializer):
-                    param.update_rule._check_state(param, path)
+                    rule._check_state(param, path)
 
     def loss_scaling(self, interval: int = 1000, scale: float | None = None) -> None:
         """Multiply the loss by ``scale`` for backprop, so that float16 gradients keep their digits.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -21,6 +22,8 @@ from kusari.optimizer.update_rule import UpdateRule
 
 #: All that are set up, by ``id``.
 _optimizers: weakref.WeakValueDictionary[int, GradientMethod] = weakref.WeakValueDictionary()
+_clock = itertools.count(1)
+_FIRST_STEPS = 3
 
 
 class GradientMethod(Optimizer):
@@ -36,6 +39,8 @@ class GradientMethod(Optimizer):
     _use_cleargrads = True
     _use_fp32_update = False
     _members: Sequence[Parameter] = ()  # its parameters, when it last looked
+    _adopted: Sequence[Parameter] = ()  # those of them that came after ``setup``
+    _stepped_at = 0
     _displaced: Sequence[tuple[Parameter, Any]] = ()  # its rules that others' have replaced
 
     def __init__(self) -> None:
@@ -48,6 +53,10 @@ class GradientMethod(Optimizer):
             refuse_idle(type(self).__name__, name, self.hyperparam.get_dict())
         super().__setattr__(name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _stepped_at=0)
+        _optimizers[id(self)] = self
+
     def create_update_rule(self) -> UpdateRule:
         """Make the rule for one parameter."""
         raise NotImplementedError
@@ -56,7 +65,7 @@ class GradientMethod(Optimizer):
         super().setup(link)
         if is_built_in(self):
             self.hyperparam.__class__ = HyperparameterRoot
-        self._members, self._displaced = self._params(), ()
+        self._members, self._adopted, self._displaced = self._params(), (), ()
         self._install([(param, self._new_rule(param)) for param in self._members])
         return self
 
@@ -84,14 +93,25 @@ class GradientMethod(Optimizer):
                 rule.enabled, param._updates_disabled = not frozen, False
 
     def _claim_rules(self, params: list[Parameter] | None = None) -> None:
-        if self._displaced or id(self) not in _optimizers:  # a copy was never set up
+        if self._displaced or id(self) not in _optimizers:
             self._install(self._displaced)
             self._displaced = ()
-        params = self._params() if params is None else params
+        self._adopt(self._params() if params is None else params)
+
+    def _rule_finder(self) -> Callable[[Parameter], Any]:
+        self._adopt(self._params())
+        displaced = {id(param): rule for param, rule in self._displaced}
+        return lambda param: displaced.get(id(param), param.update_rule)
+
+    def _may_lack_state(self, param: Parameter) -> bool:
+        return any(each is param for each in (*self._adopted, *(p for p, _ in self._displaced)))
+
+    def _adopt(self, params: list[Parameter]) -> None:
         if len(params) != len(self._members) or not all(map(operator.is_, params, self._members)):
-            known = set(map(id, self._members))
+            known, late = set(map(id, self._members)), set(map(id, self._adopted))
             new = [param for param in params if id(param) not in known and self._may_adopt(param)]
             self._members = params
+            self._adopted = [*(each for each in params if id(each) in late), *new]
             self._install([(param, self._new_rule(param)) for param in new])
 
     def _may_adopt(self, param: Parameter) -> bool:
@@ -102,10 +122,24 @@ class GradientMethod(Optimizer):
         return rule is param._given_rule and rule.hyperparam.parent is not self.hyperparam
 
     def _is_shared(self) -> bool:
-        """Whether a graph holds parameters that another optimizer has not stepped since."""
+        """Whether a graph may hold parameters that another optimizer has not stepped since.
+
+        That cannot be seen of parameters that both have, or that no function keeps, such as an
+        embedding's. Then it is enough that the two take turns.
+        """
         own = set(map(id, self._members))
-        theirs = (param for other in self._others() for param in other._members)
-        return any(id(param) not in own and param._readers.any_alive() for param in theirs)
+        for other in self._others():
+            theirs = [param._readers for param in other._members if id(param) not in own]
+            if any(readers.any_alive() for readers in theirs):
+                return True
+            unseen = len(theirs) < len(other._members) or not any(each.steps for each in theirs)
+            in_turn = self.t < _FIRST_STEPS or other._stepped_at > self._stepped_at
+            if other._members and unseen and in_turn:
+                return True
+        return False
+
+    def _note_step(self) -> None:
+        vars(self)["_stepped_at"] = next(_clock)
 
     def use_cleargrads(self, use: bool = True) -> None:
         """Choose between ``cleargrads`` and ``zerograds`` for ``update(lossfun)``."""
@@ -158,6 +192,7 @@ class GradientMethod(Optimizer):
             self.check_nan_in_grads()
             read = [param for param in params if param._readers]
             before_writing(self._trained_params(read), self._is_shared)
+            self._note_step()
             with true_gradients(params, widens):
                 self.call_hooks("pre")
                 self.t += 1

@@ -51,6 +51,13 @@ class HyperparameterRoot(Hyperparameter):
         return True
 
 
+class OpenHyperparameter(Hyperparameter):
+    """That of a user's rule, which may read any setting."""
+
+    def _is_complete(self) -> bool:
+        return False
+
+
 class HyperparameterProxy:
     """An optimizer's attribute that stands for the entry ``attr_name`` of its ``hyperparam``."""
 

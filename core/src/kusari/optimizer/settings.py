@@ -19,9 +19,16 @@ def is_built_in(thing: Any) -> bool:
     return type(thing).__module__.startswith("kusari.optimizers.")
 
 
+def _is_misspelling(name: str, setting: str) -> bool:
+    """Not one with an affix, such as ``lr0``, nor a short word that is merely near."""
+    if len(name) < 6 or setting in name:
+        return len(name) > 3 and sorted(name) == sorted(setting)
+    return difflib.SequenceMatcher(None, name, setting).ratio() >= 0.8
+
+
 def refuse_idle(owner: str, name: str, known: Collection[str]) -> None:
     """Raise for a new attribute that looks like a setting, or like one of ``known`` misspelt."""
-    if name in NAMES or difflib.get_close_matches(name, known, cutoff=0.8):
+    if name in NAMES or any(_is_misspelling(name, each) for each in known):
         raise AttributeError(
             f"{owner} has no setting {name!r}, so it would have no effect; it has "
             f"{', '.join(sorted(known))}"

@@ -19,8 +19,9 @@ from kusari.dtypes import FLOAT32, is_half
 from kusari.initializer import NaN
 from kusari.kernels.compose import cast
 from kusari.optimizer.hook_list import HookList, UpdateHook
-from kusari.optimizer.hyperparameter import Hyperparameter
+from kusari.optimizer.hyperparameter import Hyperparameter, OpenHyperparameter
 from kusari.optimizer.loss_scale import true_gradients
+from kusari.optimizer.settings import is_built_in
 from kusari.serializer import AbstractSerializer, Deserializer
 
 _MASTER_KEY = "fp32_param"
@@ -42,7 +43,8 @@ class UpdateRule(RuleShorthands):
 
     def __init__(self, parent_hyperparam: Hyperparameter | None = None) -> None:
         self.enabled = True
-        self.hyperparam = Hyperparameter(parent_hyperparam)
+        kind = Hyperparameter if is_built_in(self) else OpenHyperparameter
+        self.hyperparam = kind(parent_hyperparam)
         self.t = 0
         self._hooks = HookList()
         self._state: dict[str, Any] | None = None

@@ -19,7 +19,7 @@ from kusari.autograd.variable import Variable
 from kusari.devices.device import Device
 from kusari.iterators.order_samplers import set_bit_generator
 from kusari.reporter import Reporter
-from kusari.utils.users_code import is_users, names_in
+from kusari.utils.users_code import globals_in, is_users, names_in
 
 #: Each is looked up again for every snapshot, as the program may have put in a new one.
 Getters = dict[str, Callable[[], Any]]
@@ -115,6 +115,9 @@ def _parts(path: str, value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     elif not issubclass(kind, types.ModuleType):
         with contextlib.suppress(AttributeError):
             yield from _items(path, object.__getattribute__(value, "__dict__"))
+        for owner in (each for each in kind.__mro__ if "__slots__" in vars(each)):
+            slots = (n for n, x in vars(owner).items() if type(x) is types.MemberDescriptorType)
+            yield from _attributes(path, value, *slots)
         yield f"{path}/__class__", lambda: kind
 
 
@@ -122,8 +125,8 @@ def _elements(path: str, value: Any, base: Any) -> Iterator[tuple[str, Callable[
     """It calls no method of a subclass, which may be a dataset that loads its examples."""
     if base.__len__(value) <= _LONGEST_CONTAINER:
         keys = list(base.keys(value) if base is dict else range(base.__len__(value)))
-        if len(keys) <= 16 or not issubclass(type(base.__getitem__(value, keys[0])), _PLAIN):
-            for key in (each for each in keys if isinstance(each, (str, int))):
+        for key in (each for each in keys if isinstance(each, (str, int))):
+            if not issubclass(type(base.__getitem__(value, key)), _PLAIN):
                 yield f"{path}/{key}", functools.partial(base.__getitem__, value, key)
 
 
@@ -133,8 +136,8 @@ def _used_by(path: str, function: Any) -> Iterator[tuple[str, Callable[[], Any]]
     if is_users(function.__module__):
         yield from _attributes(path, function, "__defaults__", "__kwdefaults__")
         names = names_in(function.__code__)
-        yield from _items(path, function.__globals__, names)
-        for name in names:
+        yield from _items(path, function.__globals__, used := globals_in(function.__code__))
+        for name in used:
             module = function.__globals__.get(name)
             if isinstance(module, types.ModuleType) and is_users(module.__name__):
                 yield from _items(f"{path}/{name}", vars(module), names)

@@ -168,6 +168,11 @@ class Ledger:
         if name not in self.records:
             self.records[name] = Record(series, self._fingerprint_of(folder / name) or 0, 0, 0.0)
 
+    def has_file_in(self, folder: Location) -> bool:
+        """Whether that is where the run wrote."""
+        there = (name for name in reversed(self.records) if (folder / name).is_file())
+        return any(self._owns(folder / name, name) for name in there)
+
     def flaws(self, folder: Location, series: str) -> dict[str, int]:
         """Those of each whole file of a series; one that is still being written does not count."""
         return {

@@ -19,9 +19,13 @@ from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.training import generators, stored
 from kusari.training.settings import Settings
 from kusari.training.updaters import ParallelUpdater
+from kusari.trees import flatten, leaves_of, mapped, rebuild
+from kusari.utils.users_code import names_in
 
 #: The version of what ``Trainer.serialize`` writes. Chainer's snapshots, which have none, are 0.
 FORMAT_VERSION = 2
+#: By the path of a link's attribute: its value with a word for each array, and those arrays.
+RecurrentState = dict[str, tuple[Any, list[Any]]]
 
 
 def _links(updater: Any) -> Iterator[tuple[str, Any]]:
@@ -56,8 +60,8 @@ def _host_states(private: generators.Getters) -> dict[str, Any]:
 def _set_host_states(private: generators.Getters, states: Mapping[str, Any]) -> None:
     for path in private.keys() & states.keys():
         generators.set_state(private[path](), states[path])
-    random.setstate(states["python"])
-    generators.set_state(numpy.random.mtrand._rand, states["numpy"])
+    generators.set_state(random.random.__self__, states.get("python"))  # type: ignore[attr-defined]
+    generators.set_state(numpy.random.mtrand._rand, states.get("numpy"))
 
 
 def random_states(updater: Any, private: generators.Getters) -> dict[str, Any]:
@@ -109,43 +113,66 @@ class Mark:
         return True
 
 
-def _recurrent(updater: Any) -> dict[str, tuple[Any, str]]:
-    """The attributes in which links that have a ``reset_state`` may hold their state."""
-    return {
-        f"{path}/{name}": (link, name)
-        for path, link in _links(updater)
-        if hasattr(link, "reset_state")
-        for name in dir(link)
-        if (value := inspect.getattr_static(link, name, None)) is None
-        or (isinstance(value, Variable) and not isinstance(value, Parameter))
-    }
+def _kind(leaf: Any) -> str | None:
+    if isinstance(leaf, Variable) and not isinstance(leaf, Parameter):
+        return "variable"
+    return "none" if leaf is None else "array" if is_array(leaf) else None
 
 
-def serialize_recurrent(serializer: AbstractSerializer, updater: Any, start: Settings) -> None:
+def _recurrent(updater: Any) -> Iterator[tuple[str, Any]]:
+    """The state of links that have a ``reset_state``: their Variables, and all that it resets."""
+    for path, link in _links(updater):
+        if not hasattr(link, "reset_state"):
+            continue
+        code = getattr(link.reset_state, "__code__", None)
+        reset = {*(names_in(code) if code else ()), *getattr(link, "state_names", ())}
+        for name in dir(link):
+            value = inspect.getattr_static(link, name, 0)
+            is_reset = name in reset and name not in link._persistent
+            if _kind(value) == "variable" or (is_reset and all(map(_kind, leaves_of(value)))):
+                yield f"{path}/{name}", value
+
+
+def serialize_recurrent(
+    serializer: AbstractSerializer, updater: Any, start: Settings, loaded: RecurrentState | None
+) -> RecurrentState | None:
     """Save or load the state of recurrent links, which their own files leave out.
 
-    It is of no use to a run that starts from another batch size.
+    Returns what is ``loaded`` for :func:`set_recurrent`. That is of no use to a run that starts
+    from another batch size.
     """
     own_sizes = [values.get("batch_size") for path, values in start.items() if ":iterator:" in path]
-    places, below = _recurrent(updater), serializer["_recurrent"]
+    below = serializer["_recurrent"]
     if not isinstance(serializer, Deserializer):
-        arrays = {
-            key: as_array(getattr(link, name))
-            for key, (link, name) in places.items()
-            if getattr(link, name, None) is not None or name in getattr(link, "state_names", ())
+        state = loaded or {
+            key: (mapped(_kind, value), list(map(as_array, leaves_of(value))))
+            for key, value in _recurrent(updater)
         }
-        stored.document(serializer, "_recurrent_keys", [own_sizes, list(arrays)])
-        for key, array in arrays.items():
-            below(key, array)
-        return
+        kinds = {key: each for key, (each, _) in state.items()}
+        stored.document(serializer, "_recurrent_keys", [own_sizes, kinds])
+        for key, (_, arrays) in state.items():
+            for number, array in enumerate(arrays):
+                below(f"{key}/{number}", array)
+        return loaded
     with contextlib.suppress(KeyError):  # before version 2, it was not saved
-        sizes, keys = stored.document(serializer, "_recurrent_keys", [None, []])
-        for key in keys:
-            array = below(key, None)
-            if key in places and sizes == own_sizes:
-                link, name = places[key]
-                serializer.restore_on_failure(link)
-                setattr(link, name, None if array is None else Variable(link.device.send(array)))
+        sizes, kinds = stored.document(serializer, "_recurrent_keys", [None, {}])
+        state = {
+            key: (each, [below(f"{key}/{n}", None) for n in range(len(leaves_of(each)))])
+            for key, each in kinds.items()
+        }
+        return state if sizes == own_sizes else None
+    return None
+
+
+def set_recurrent(updater: Any, state: RecurrentState) -> None:
+    """Give the links their state, without its history."""
+    links = dict(_links(updater)) if state else {}
+    for key, (kinds, arrays) in state.items():
+        path, _, name = key.rpartition("/")
+        if path in links and hasattr(link := links[path], "reset_state"):
+            sent = zip(leaves_of(kinds), link.device.send(arrays), strict=True)
+            leaves = (Variable(x) if kind == "variable" else x for kind, x in sent)
+            setattr(link, name, rebuild(flatten(kinds, []), leaves))
 
 
 def scalars(observation: Mapping[str, Any]) -> dict[str, Any]:

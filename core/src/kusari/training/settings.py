@@ -30,10 +30,11 @@ def _holders(updater: Any) -> Iterator[tuple[str, Any, tuple[str, ...] | None]]:
             yield f"{name}:hook:{key}", hook, None
         for path, link in optimizer.target.namedlinks():
             yield f"{name}:link{path}", link, None
+        rule_of = getattr(optimizer, "actual_optimizer", optimizer)._rule_finder()
         for path, param in optimizer.target.namedparams():
             yield f"{name}:param{path}", param, ("requires_grad",)
             yield f"{name}:rule{path}", param.update_rule, ("enabled",)
-            yield f"{name}:hyperparam{path}", getattr(param.update_rule, "hyperparam", None), None
+            yield f"{name}:hyperparam{path}", getattr(rule_of(param), "hyperparam", None), None
 
 
 def _values(holder: Any, names: tuple[str, ...] | None) -> dict[str, Any]:
@@ -52,8 +53,20 @@ def read(updater: Any) -> Settings:
     return {path: _values(holder, names) for path, holder, names in _holders(updater)}
 
 
-def carry(updater: Any, start: Settings, saved_start: Settings, saved: Settings) -> None:
-    """Redo what the earlier run did to each setting that this one starts from alike."""
+def changed(before: Settings, now: Settings) -> list[str]:
+    """Those that differ, each as ``PATH.NAME``."""
+    return [
+        f"{path}.{name}"
+        for path, values in now.items()
+        for name, value in values.items()
+        if before.get(path, {}).get(name, _ABSENT) != value
+    ]
+
+
+def carry(updater: Any, start: Settings, state: dict[str, Any]) -> None:
+    """Redo what the run of that ``state`` did to each setting that this one starts from alike."""
+    saved_start, saved = state["start_settings"], state["settings"]
+    touched = {*changed(saved_start, saved), *state.get("initialized", ())}
     for path, holder, names in _holders(updater):
         if holder is None or path not in saved:
             continue
@@ -66,6 +79,8 @@ def carry(updater: Any, start: Settings, saved_start: Settings, saved: Settings)
             if name not in last:
                 if isinstance(holder, Hyperparameter) and holder.parent is not None:
                     vars(holder).pop(name, None)
+            elif "initialized" in state and f"{path}.{name}" not in touched:
+                continue  # this run's extensions may have set it
             # Elsewhere, integers and flags tend to describe a cache that no snapshot holds.
             elif exact or any(
                 numpy.asarray(each).dtype.kind == "f" for each in (before, last[name])

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kusari import storage
 from kusari.reporter import Reporter
 from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.training import generators, resuming, settings, stored, triggers
@@ -75,12 +76,15 @@ class Trainer:
         self._waiting: Sequence[_Entry] = ()  # for their turn in this iteration
         self._answers: Any = None  # of the triggers in this iteration, during the loop
         self._start_settings: settings.Settings = {}
+        self._initialized: list[str] = []  # the settings that extensions changed as they began
+        self._recurrent: resuming.RecurrentState | None = None  # loaded, and not yet in effect
         self._generators: generators.Getters | None = None
         self._mark: resuming.Mark | None = None
         self._can_rescue = False
         self._ledger = Ledger("_files")
         self._outputs: set[str] = set()  # the logs and plots that it has begun
-        self._resumed = False
+        self._resumed = False  # a run that wrote into this folder
+        self._from_furthest = False  # so that all that run wrote later is lost work of its own
         self._loaded: dict[str, Any] | None = None  # takes effect when the loop begins
         updater.connect_trainer(self)
         for extension in extensions or ():
@@ -182,23 +186,33 @@ class Trainer:
         with Interrupts(hold=bool(savers)) as interrupts, contextlib.ExitStack() as cleanup:
             cleanup.callback(self._stop_clock)
             cleanup.callback(self.updater.finalize)
-            for entry in reversed(entries):
-                cleanup.callback(entry.method("finalize"))
-            self._initialize(entries, savers)
+            self._initialize(entries, savers, cleanup)
             try:
                 self._loop(entries, savers, interrupts)
             except Exception as error:
                 self._handle(error, entries, show_loop_exception_msg)
                 raise
 
-    def _initialize(self, entries: Sequence[_Entry], savers: Sequence[_Entry]) -> None:
+    def _initialize(
+        self, entries: list[_Entry], savers: Sequence[_Entry], cleanup: contextlib.ExitStack
+    ) -> None:
+        """``entries`` gains the extensions that others add as they are initialized."""
+        for entry in reversed(entries):
+            cleanup.callback(entry.method("finalize"))
         for entry in savers:
             entry.extension.restore(self)
         self._start_at = time.perf_counter()
         self._start_settings = settings.read(self.updater)
-        self._resumed = not self.is_before_training
-        for entry in entries:
+        self._resumed = not self.is_before_training and (
+            self._from_furthest or self._ledger.has_file_in(storage.snapshots(self.out))
+        )
+        for entry in entries:  # which grows
             entry.method("initialize")(self)
+            for added in list(self._extensions.values())[len(entries) :]:
+                cleanup.callback(added.method("finalize"))
+                entries.append(added)
+        entries[:] = self._in_order()
+        self._initialized = settings.changed(self._start_settings, settings.read(self.updater))
 
     def _loop(
         self, entries: Sequence[_Entry], savers: Sequence[_Entry], interrupts: Interrupts
@@ -235,9 +249,10 @@ class Trainer:
         return self._mark is None or self._mark.rewind()
 
     def _rescue(self, savers: Sequence[_Entry]) -> None:
-        for entry in savers:
-            if not isinstance(entry.trigger, triggers.BestValueTrigger):  # this is no record
-                entry.extension.rescue(self)
+        with contextlib.ExitStack() as each_by_itself:
+            for entry in reversed(savers):
+                if not isinstance(entry.trigger, triggers.BestValueTrigger):  # this is no record
+                    each_by_itself.callback(entry.extension.rescue, self)
 
     def _private_generators(self) -> generators.Getters:
         """They are sought once, as the loop begins, so that a resumed run finds the same paths."""
@@ -250,11 +265,11 @@ class Trainer:
         """Make the calls that precede training, or those left in the iteration that was saved."""
         state, self._loaded, self._answers = self._loaded, None, {}
         self._generators = self._private_generators()
+        recurrent, self._recurrent = self._recurrent, None
+        resuming.set_recurrent(self.updater, recurrent or {})
         if state is not None:
             resuming.set_random_states(self.updater, self._generators, state["random"])
-            settings.carry(
-                self.updater, self._start_settings, state["start_settings"], state["settings"]
-            )
+            settings.carry(self.updater, self._start_settings, state)
             self.observation = state["observation"]
             if state.get("begun") or not self.is_before_training:
                 entries = [entry for entry in entries if entry.name in state["waiting"]]
@@ -319,7 +334,9 @@ class Trainer:
             resuming.synchronize(self.updater)
         self.updater.serialize(serializer["updater"])
         start = self._start_settings or settings.read(self.updater)
-        resuming.serialize_recurrent(serializer, self.updater, start)
+        self._recurrent = resuming.serialize_recurrent(
+            serializer, self.updater, start, self._recurrent
+        )
         self._ledger.serialize(serializer)
         stored.serialize_part(serializer, "stop_trigger", self.stop_trigger)
         for name, entry in self._extensions.items():
@@ -338,6 +355,7 @@ class Trainer:
             "random": resuming.random_states(self.updater, self._private_generators()),
             "start_settings": start,
             "settings": settings.read(self.updater),
+            "initialized": self._initialized,
             "begun": self._start_at is not None,
             # The stop trigger has yet to see these, and so have the waiting extensions.
             "observation": {} if self._done else resuming.scalars(self.observation),

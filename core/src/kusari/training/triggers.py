@@ -33,13 +33,14 @@ Trigger = Callable[[Any], bool]
 
 #: Lifts 0.3 / 0.1, which is 2.9999999999999996, to the whole number that it stands for.
 _NUDGE = 1 + 1e-13
-#: What the names of values say of their direction. In 'dice_loss', the first list decides.
+#: What the words in a value's name say of its direction. The last decides, as in 'dice_loss'.
 _FALLING = re.compile(
-    r"loss|cost|err|perp|entropy|penalty|dist|diverg|\b(r?mse|mae|mape|nll|ppl|[wc]er|kld?|fid)\b"
+    r".*(loss(es)?|cost|errors?|perplexity|entropy|penalty|distance|divergence)"
+    r"|err|perp|dist|r?mse|mae|mape|nll|ppl|[wc]er|kld?|fid"
 )
 _RISING = re.compile(
-    r"accuracy|precision|recall|reward|bleu|rouge|dice|psnr|ssim|ndcg|auc|f ?(score|measure)"
-    r"|\b(acc|f1|m?ap|m?iou|r2|elbo)\d*\b"
+    r".*(accuracy|precision|recall|rewards?)|f(score|measure)"
+    r"|bleu|rouge.?|dice|psnr|ssim|ndcg|auc|auroc|acc|f|m?ap|m?iou|elbo"
 )
 
 
@@ -302,10 +303,11 @@ class MinValueTrigger(BestValueTrigger):
 
 
 def _direction(key: str) -> str:
-    for part in reversed(key.lower().split("/")):
-        for mode, words in ("min", _FALLING), ("max", _RISING):
-            if words.search(re.sub(r"[\W_]", " ", part)):
-                return mode
+    for word in reversed(re.findall(r"[a-z]+\d*", key.lower())):
+        if _FALLING.fullmatch(letters := word.rstrip("0123456789")):
+            return "min"
+        if word == "r2" or _RISING.fullmatch(letters):
+            return "max"
     raise ValueError(
         f"EarlyStoppingTrigger: cannot tell whether {key!r} should rise or fall; "
         "pass mode='max' or mode='min'"

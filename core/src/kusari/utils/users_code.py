@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import re
 import site
@@ -25,3 +26,11 @@ def names_in(code: CodeType) -> list[str]:
     """The globals and attributes that it names, in its inner functions too."""
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
     return [*code.co_names, *(name for each in inner for name in names_in(each))]
+
+
+@functools.lru_cache(4096)
+def globals_in(code: CodeType) -> list[str]:
+    """The globals among those."""
+    own = (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")
+    inner = (each for each in code.co_consts if isinstance(each, CodeType))
+    return [*own, *(name for each in inner for name in globals_in(each))]

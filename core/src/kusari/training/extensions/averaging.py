@@ -19,7 +19,8 @@ def claim(trainer: Any, filename: Any, own: bool | None = None) -> Path:
     """The path of a file below ``trainer.out``. If another run has left one there, it is kept.
 
     Args:
-        own: Whether a file that is there belongs to this run; by default, if the run was resumed.
+        own: Whether a file that is there belongs to this run; by default, if it resumes one
+            whose snapshots are in that folder.
     """
     path = Path(trainer.out, filename)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -54,6 +55,10 @@ class Averaging(Accumulator):
 
     def _average(self, trainer: Any) -> dict[str, Any] | None:
         """Count this iteration. At the end of an interval, return its means and the position."""
+        if type(answers := getattr(trainer, "_answers", None)) is dict:
+            if (id(self), Averaging) in answers:  # another extension has called it already
+                return None
+            answers[id(self), Averaging] = None
         self._observe(trainer)
         if not (trainer.is_before_training or self._interval_ends(trainer)):
             return None

@@ -117,10 +117,18 @@ class LogReport(Averaging):
         if self._log_name is not None:
             name = str(self._log_name).format(**entry)
             if self._file is None or self._file.path != Path(trainer.out, name):
-                path, first = Path(trainer.out, name), _as_json(self._log[:1]).removesuffix(_ENDING)
-                own = path.is_file() and path.read_bytes().startswith(first)
-                self._file = _LogFile(claim(trainer, name, own))
+                path = Path(trainer.out, name)
+                self._file = _LogFile(claim(trainer, name, self._owns(trainer, path)))
             self._file.write(self._log)
+
+    def _owns(self, trainer: Any, path: Path) -> bool:
+        """Whether the file has only entries of this log, or of what a crash has cut off."""
+        if not path.is_file():
+            return False
+        text = path.read_bytes()
+        if getattr(trainer, "_from_furthest", False):
+            return text.startswith(_as_json(self._log[:1]).removesuffix(_ENDING))
+        return _as_json(self._log).startswith(text.removesuffix(_ENDING))
 
     def finalize(self) -> None:
         if self._file is not None:
@@ -137,7 +145,7 @@ class PrintReport(Accumulator):
 
     Args:
         entries: The keys of the columns.
-        log_report: The name of one of the trainer's extensions, or a report to run by itself.
+        log_report: One of the trainer's extensions or its name, or a report to run by itself.
         out: A text stream; by default standard output.
     """
 
@@ -147,22 +155,29 @@ class PrintReport(Accumulator):
         if not isinstance(log_report, (str, LogReport)):
             got = type(log_report).__name__
             raise TypeError(f"PrintReport: expected a LogReport or the name of one, got {got}")
-        self._entries, self._log_report, self._out = list(entries), log_report, out
-        self._log_len = 0
+        self._entries, self._out, self._log_len = list(entries), out, 0
+        self._log_report: Any = log_report
+        self._runs_report, self._is_rare = isinstance(log_report, LogReport), False
 
     def _expect_rare_calls(self) -> None:
-        if isinstance(self._log_report, LogReport):
-            self._log_report._expect_rare_calls()
+        self._is_rare = True
+
+    def initialize(self, trainer: Any) -> None:
+        report = self._log_report
+        if any(entry.extension is report for entry in getattr(trainer, "_extensions", {}).values()):
+            self._runs_report = False
+        elif self._is_rare and self._runs_report:
+            report._expect_rare_calls()
 
     def _observe(self, trainer: Any) -> None:
-        if isinstance(self._log_report, LogReport):
+        if self._runs_report:
             self._log_report._observe(trainer)
 
     def __call__(self, trainer: Any) -> None:
         report = self._log_report
         if isinstance(report, str):
             report = trainer.get_extension(report)
-        else:
+        elif self._runs_report:
             report(trainer)
         if len(report.log) > self._log_len:
             rows = [] if self._log_len else [self._entries]

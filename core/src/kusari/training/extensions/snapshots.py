@@ -140,6 +140,8 @@ class _Snapshot(Checkpointer):
         """Take over one of the :meth:`candidates`, and clear away those that were passed over."""
         folder, position = self._join(trainer), names.index(name)
         self._ledger.adopt(folder, name, self._series())
+        if self.saves_trainer:
+            trainer._from_furthest = True
         for passed in names[position + 1 :]:
             ledger.move_aside(folder / passed)
         self._found = [] if self.saves_trainer else names[: position + 1]
@@ -158,10 +160,12 @@ class _Snapshot(Checkpointer):
     def __call__(self, trainer: Any) -> None:
         self._save(trainer)
 
-    def _save(self, trainer: Any, prefix: str = "", series: str | None = None) -> None:
+    def _save(
+        self, trainer: Any, prefix: str = "", series: str | None = None, name: str | None = None
+    ) -> None:
         if self.condition is not None and not self.condition():
             return
-        folder, name = self._join(trainer), ledger.prefixed(prefix, self._name(trainer))
+        folder, name = self._join(trainer), ledger.prefixed(prefix, name or self._name(trainer))
         resuming.synchronize(trainer.updater)
         arrays = serializers.npz.serialize(self._subject(trainer))
         with self._ledger.writing(folder, name, self._series(series or prefix), arrays):
@@ -187,8 +191,14 @@ class _Snapshot(Checkpointer):
     def rescue(self, trainer: Any) -> None:
         if self._saved_at == trainer.updater.iteration:
             return
+        try:
+            name = self._name(trainer)
+        except LookupError:  # it names a value that is not reported in this iteration
+            if self.saves_trainer:
+                self._save(trainer, INTERRUPTED, name=f"snapshot_iter_{trainer.updater.iteration}")
+            return
         regular = self.periodic and self.condition is None
-        means_latest = self.saves_trainer and self._name(trainer) == self.filename
+        means_latest = self.saves_trainer and name == self.filename
         if regular and (means_latest or self._name_is_free(trainer)):
             self._save(trainer)
         elif self.saves_trainer:
