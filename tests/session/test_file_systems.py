@@ -259,7 +259,7 @@ def test_a_run_resumes_from_its_file_system(store):
             (resumed := build(2, 20)).run()
     for each in (by_hand, resumed):
         training_job.assert_same(training_job.outcome(each), training_job.outcome(unbroken))
-    assert os.listdir("run [1]") == ["log"]
+    assert sorted(os.listdir("run [1]")) == ["earlier-1.log", "log"]  # one run went back by hand
 
 
 def run(snapshot, iterations):

@@ -57,7 +57,7 @@ class _InitScope:
         if self._outermost:
             link = self._link
             link._within_init_scope = self._outermost = False
-            names = vars(link).pop("_assigned_in_scope")
+            names = vars(link).pop("_assigned_in_scope", ())
             if kind is None and _REGISTERING.isdisjoint(_calling_code().co_names):
                 for name in names:
                     link._refuse_strays(name)
