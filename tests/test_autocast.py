@@ -198,3 +198,11 @@ def test_a_mask_keeps_its_digits_and_its_range(half, mask):
         y = F.scaled_dot_product_attention(*inputs)
     assert y.dtype == half
     assert_close(y, F.scaled_dot_product_attention(*inputs).array)
+
+
+@pytest.mark.parametrize("uses", range(1, 7))
+def test_many_uses_add_to_an_earlier_gradient(backend, uses):
+    x = kusari.Variable(backend.get_array(numpy.ones(1, bfloat16)))
+    for passes in 1, 2, 3:
+        F.sum(sum(x * 1 for _ in range(uses))).backward()
+        assert to_host(x.grad).item() == passes * uses

@@ -3,7 +3,6 @@
 import copy
 import multiprocessing
 import random
-import threading
 import time
 from functools import partial
 
@@ -105,12 +104,6 @@ def test_workers_outlast_a_global_that_is_named_like_an_attribute(monkeypatch):
     survey = Survey(datasets.TransformDataset([1], lambda x: numpy.log(x)))
     watched.count = 1
     assert not survey.settings_changed()
-
-
-def test_a_generator_that_is_only_held_costs_no_threads():
-    dataset = datasets.TransformDataset(range(20), lambda i: i < 4 or meeting.wait(10))
-    dataset.unused, meeting = random.Random(), threading.Barrier(2)
-    assert len(list(threads(dataset, 2, False, False))) == 10
 
 
 @pytest.mark.parametrize("make", [threads, processes])

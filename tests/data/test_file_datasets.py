@@ -1,5 +1,6 @@
 """Images, text and pickles, in the forms in which people have them."""
 
+import contextlib
 import io
 import pickle
 import struct
@@ -284,3 +285,29 @@ def test_workers_and_copies_share_no_file_position(tmp_path, kind):
     for make in (iterators.MultiprocessIterator, iterators.MultithreadIterator):
         with make(dataset, 60, False, False, 3) as iterator:
             numpy.testing.assert_equal(next(iterator), expected)
+
+
+def test_an_exif_block_that_makes_no_sense_turns_nothing(tmp_path):
+    Image.new("L", (3, 2), 7).save(tmp_path / "a.png", exif=b"Exif\0\0nonsense")
+    assert datasets.ImageDataset(["a.png"], tmp_path)[0].tolist() == [[[7] * 3] * 2]
+
+
+def test_modes_for_deep_grey_keep_the_values_or_refuse(tmp_path):
+    Image.frombytes("I;16B", (1, 1), (10000).to_bytes(2, "big")).save(tmp_path / "a.tif")
+    Image.new("F", (1, 1), 0.5).save(tmp_path / "b.tif")
+    pictures = datasets.ImageDataset(["a.tif", "b.tif"], tmp_path, mode="I;16")
+    assert pictures[0].item() == 10000
+    with pytest.raises((OSError, ValueError), match="cannot hold the values"):
+        pictures[1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_stack_that_is_cut_short_is_refused(tmp_path):
+    first, *rest = (Image.new("L", (8, 8), value) for value in range(3))
+    first.save(
+        whole := io.BytesIO(), "TIFF", append_images=rest, save_all=True, compression="tiff_lzw"
+    )
+    for length in range(8, len(whole.getvalue()), 7):
+        (tmp_path / "a.tif").write_bytes(whole.getvalue()[:length])
+        with contextlib.suppress(OSError, ValueError):
+            assert datasets.ImageDataset(["a.tif"], tmp_path)[0][:, 0, 0].tolist() == [0, 1, 2]

@@ -141,7 +141,12 @@ def test_an_option_of_a_constructor_thaws_nothing():
             super().__init__(1, 1)
             self.b.requires_grad, self.requires_grad = False, requires_grad
 
-    assert not Layer().b.requires_grad
+    class Head(kusari.ChainList):
+        def __init__(self):
+            super().__init__(Layer())
+            self.requires_grad, self[0].requires_grad = False, True
+
+    assert not Layer().b.requires_grad and Head()[0].b.requires_grad
 
 
 def test_a_layer_that_is_drawn_anew_is_not_frozen():

@@ -126,15 +126,13 @@ def _one_parameter(backend, dtype, value=1):
 
 
 @pytest.mark.parametrize("scales", [(8, 8), (8, None), (None, 8), (2, 16)])
-@pytest.mark.parametrize("how", ["passes", "addgrads", "seeded", "chained"])
+@pytest.mark.parametrize("how", ["passes", "addgrads", "chained"])
 def test_gradients_under_different_loss_scales_add_up(backend, scales, how):
     link, optimizer = _one_parameter(backend, "f")
     replica = link.copy() if how == "addgrads" else link
     F.sum(link.p).backward(loss_scale=scales[0])
     y = replica.p * 1
-    if how == "seeded":
-        y.grad = backend.get_array(numpy.ones(4, "f"))
-    elif how == "chained":
+    if how == "chained":
         cut = kusari.Variable(y.array)
         F.sum(cut).backward(loss_scale=4)
         y.grad = cut.grad
@@ -178,16 +176,26 @@ def test_a_decay_below_float16_reaches_the_master_copy(backend):
     kusari.testing.assert_allclose(link.p, [0.5] * 4)
 
 
-def test_a_backward_pass_in_stages_is_scaled_once():
-    w = kusari.Parameter(numpy.ones(2, "f"))
-    w.cleargrad()
-    h = w * 2
-    (gh,) = kusari.grad([F.sum(h)], [h], loss_scale=8)
-    for seed in gh, kusari.Variable(gh.array.copy()):
-        assert kusari.grad([h], [w], [seed], loss_scale=8)[0].array.tolist() == [16, 16]
-    h.grad = gh.array / 4
-    with pytest.raises(ValueError, match="cannot tell whether the gradient"):
-        h.backward(loss_scale=8)
+@pytest.mark.parametrize("how", ["grad", "cut", "view"])
+def test_a_backward_pass_in_stages_is_scaled_once(how):
+    link, optimizer = L.Bias(shape=(2,)), SGD(1)
+    optimizer.setup(link).target.cleargrads()
+    h = link(numpy.ones((1, 2), "f"))
+    F.sum(cut := kusari.Variable(h.array)).backward(loss_scale=8)
+    seed = kusari.grad([F.sum(h)], [h], loss_scale=8)[0].array if how == "grad" else cut.grad
+    del cut
+    h.grad = seed[::-1] if how == "view" else seed
+    assert kusari.grad([h], [link.b], [h.grad_var], loss_scale=8)[0].array.tolist() == [8, 8]
+    h.backward(loss_scale=8)
+    optimizer.update()
+    assert link.b.array.tolist() == [-1, -1]
+
+
+def test_a_seed_of_unknown_scale_is_refused():
+    y = kusari.Variable(numpy.ones(2, "f")) * 2
+    y.grad = numpy.ones(2, "f")
+    with pytest.raises(ValueError, match="cannot tell whether the grad that was set"):
+        y.backward(loss_scale=8)
 
 
 def test_a_compiled_pass_changes_the_scale_of_earlier_gradients():

@@ -24,6 +24,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import kusari
 from kusari import Session, SessionConfig, dataset, datasets, iterators, links, storage
 from kusari.datasets import mnist, published
 from kusari.serializers import FileFormatError
@@ -366,3 +367,12 @@ def test_ranges_read_as_a_file_does(reads):
         for start, count in reads:
             stream.seek(start)
             assert stream.read(count) == data[start:][: None if count < 0 else count]
+
+
+def test_a_new_session_reads_an_archive_that_was_replaced(tmp_path):
+    for text in "old", "new":
+        with zipfile.ZipFile(tmp_path / "next.zip", "w") as archive:
+            archive.writestr("t.txt", text)
+        url = f"zip://::{(tmp_path / 'next.zip').replace(tmp_path / 'data.zip')}"
+        with kusari.Session(kusari.SessionConfig(io_conf={"data_fs": url})):
+            assert kusari.datasets.TextDataset("t.txt")[0] == text

@@ -1,5 +1,7 @@
 """Whatever a run has changed since it began is in its snapshot."""
 
+import collections
+import dataclasses
 import functools
 import random
 import signal
@@ -206,7 +208,31 @@ class CellWithTuple(OwnCell):
         return y
 
 
-@pytest.mark.parametrize("cell", [L.LSTM, L.GRU, OwnCell, CellWithTuple])
+Pair = collections.namedtuple("Pair", "values count")
+
+
+@dataclasses.dataclass
+class Memory:
+    by_layer: dict
+
+
+class CellWithRecords(OwnCell):
+    def reset_state(self):
+        super().reset_state()
+        self.clear()
+
+    def clear(self):
+        self.steps = 0
+
+    def forward(self, x):
+        pair = self.total.by_layer[0] if self.total else Pair(collections.deque(maxlen=2), 0)
+        y = x + sum(pair.values) / (1 + pair.count + self.steps)
+        pair.values.append(y.array)
+        self.total, self.steps = Memory({0: Pair(pair.values, pair.count + 1)}), self.steps + 1
+        return y
+
+
+@pytest.mark.parametrize("cell", [L.LSTM, L.GRU, OwnCell, CellWithTuple, CellWithRecords])
 def test_recurrent_state(cell, backend, tmp_path):
     def customize(job):
         job.net.append(cell(3, 3))

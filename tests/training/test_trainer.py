@@ -110,6 +110,7 @@ def test_early_stopping_waits_for_a_value_that_comes_seldom():
         *((key, 9) for key in ("val/main/accuracy", "f1", "main/top5_acc", "val/mAP", "BLEU")),
         *((key, 9) for key in ("terrain_accuracy", "distill_accuracy", "gloss_acc", "f_score")),
         *((key, 3) for key in ("main/loss", "main/dice_loss", "main/loss/rec", "val/rmse")),
+        *((key, 3) for key in ("val/loss_dice", "val/loss_iou", "lossG")),
     ],
 )
 def test_early_stopping_knows_scores_from_losses(key, best):

@@ -7,7 +7,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Iterator
-from types import CodeType
+from types import FrameType
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy
@@ -29,12 +29,12 @@ from kusari.trees import leaves_of
 _REGISTERING = frozenset(("add_link", "setattr"))
 
 
-def _calling_code() -> CodeType:
+def _calling_frame() -> FrameType:
     """That of the program, from which Kusari was called."""
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("kusari."):
         frame = frame.f_back
-    return frame.f_code
+    return frame
 
 
 class _InitScope:
@@ -58,7 +58,7 @@ class _InitScope:
             link = self._link
             link._within_init_scope = self._outermost = False
             names = vars(link).pop("_assigned_in_scope", ())
-            if kind is None and _REGISTERING.isdisjoint(_calling_code().co_names):
+            if kind is None and _REGISTERING.isdisjoint(_calling_frame().f_code.co_names):
                 for name in names:
                     link._refuse_strays(name)
 
@@ -151,7 +151,9 @@ class Link(DeviceResident):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "requires_grad" and isinstance(value, (int, numpy.bool_)):
-            is_option = value and _calling_code().co_name == "__init__"  # which thaws nothing
+            caller = _calling_frame()  # an option that a constructor stores thaws nothing
+            in_own = caller.f_code.co_name == "__init__" and caller.f_locals.get("self") is self
+            is_option = value and in_own
             for param in self.params() if "_params" in vars(self) and not is_option else ():
                 param.requires_grad = bool(value)
         if self._within_init_scope:

@@ -10,15 +10,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy
-
 from kusari.autograd.engine import Sweep, refuse_stranded
 from kusari.autograd.late import late
 from kusari.autograd.node import VariableNode
 from kusari.autograd.variable import Variable, as_array, check_gradient
+from kusari.autograd.watches import real
 from kusari.configuration import using_config
 from kusari.devices.dispatch import kernels_of
-from kusari.devices.registry import to_host
 from kusari.dtypes import float_limits, is_half
 from kusari.types import Array
 
@@ -31,43 +29,38 @@ class _NotAVariable(TypeError, RuntimeError):
     pass
 
 
-#: By the ``id`` of a scaled gradient: the Variable, other than a parameter, whose ``grad`` it is.
-_scaled: weakref.WeakValueDictionary[int, Variable] = weakref.WeakValueDictionary()
-#: Likewise the results of ``grad``, each with its scale.
-_returned: dict[int, tuple[weakref.ref[Variable], float]] = {}
+#: The scaled gradients that are no parameter's, by ``id``: a weak reference, and the scale.
+_scaled: dict[int, tuple[weakref.ref[Any], float]] = {}
+
+
+def _remember(array: Array, holder: Variable, loss_scale: float) -> None:
+    """For as long as it lives; or else its holder, if it takes no weak reference."""
+    forget = functools.partial(_scaled.pop, id(array))
+    _scaled[id(array)] = (
+        weakref.ref(array if type(array).__weakrefoffset__ else holder, forget),
+        loss_scale,
+    )
 
 
 def _scale_of(gy: Any) -> float | None:
-    """The loss scale of a seed, which may be a gradient that an earlier pass left somewhere."""
-    array = as_array(gy)
-    if id(array) in _returned and as_array(_returned[id(array)][0]()) is array:
-        return _returned[id(array)][1]
-    holder = _scaled.get(id(array)) if _scaled else None
-    return holder._loss_scale if holder is not None and holder.grad is array else None
-
-
-def _seeds_scale(gy: Any, loss_scale: float | None) -> float | None:
-    """The same under a ``loss_scale``, where the seed may also have been made from one."""
-    if (known := _scale_of(gy)) is not None or loss_scale is None or not gy.shape:
-        return known
-    cuts = [(x.grad, x._loss_scale) for x in list(_scaled.values()) if x.creator_node is None]
-    cuts += [(as_array(x()), scale) for x, scale in list(_returned.values())]
-    alike = [(x, scale) for x, scale in cuts if x is not None and scale and x.shape == gy.shape]
-    for x, scale in alike:
-        if numpy.array_equal(to_host(x), to_host(as_array(gy)), equal_nan=True):
-            return scale
-    if alike:
-        raise ValueError(
-            "backward: cannot tell whether the gradient to start from was computed from a scaled "
-            "one. Start from that one itself; or clear it first, and give an unscaled gradient"
-        )
+    """The loss scale of a seed that is a gradient from an earlier pass, or a view of one."""
+    for array in (as_array(gy), getattr(real(as_array(gy)), "base", None)) if _scaled else ():
+        if array is not None and id(array) in _scaled:
+            reference, scale = _scaled[id(array)]
+            known = reference()
+            if known is array or (isinstance(known, Variable) and _holds(known, array)):
+                return scale
     return None
+
+
+def _holds(x: Variable, array: Array) -> bool:
+    return x._array is array or as_array(x._grad) is array
 
 
 def _note_scale(x: Variable, loss_scale: float | None) -> None:
     x._loss_scale = loss_scale
     if loss_scale is not None and x._readers is None:
-        _scaled[id(x.grad)] = x
+        _remember(x.grad, x, loss_scale)
 
 
 def _check_scale(y: Variable, loss_scale: float | None) -> None:
@@ -97,7 +90,7 @@ def _accumulate_into_leaves(
     builds_graph: bool,
     loss_scale: float | None,
 ) -> None:
-    if loss_scale is None:
+    if (asked := loss_scale) is None:
         loss_scale = next(filter(None, (_scale_of(gy) for _, gy in seeds)), None)
     sweep = Sweep(builds_graph, loss_scale)
 
@@ -117,7 +110,12 @@ def _accumulate_into_leaves(
     with using_config("enable_backprop", builds_graph):
         for y, gy in seeds:
             _check_scale(y, loss_scale)
-            _seed(sweep, "backward", y, gy, _seeds_scale(gy, loss_scale))
+            if (own := _scale_of(gy)) is None and asked not in (None, 1):
+                raise ValueError(
+                    "backward: cannot tell whether the grad that was set carries loss_scale. For "
+                    "an unscaled gradient g, call F.sum(y * g).backward(loss_scale=...)"
+                )
+            _seed(sweep, "backward", y, gy, own)
         starts = [y.creator_node for y, _ in seeds if y.creator_node is not None]
         sweep.run(starts, None, retain if retain_grad else None)
         for node in sweep.pending:
@@ -256,7 +254,7 @@ def grad(
         set_grad: Also store each result as its input's ``grad_var``.
         retain_grad: Store the gradient of every Variable on the way.
         enable_double_backprop: Record the computation, so that the results have a history.
-        loss_scale: Multiply the outputs' gradients by this factor.
+        loss_scale: Start from this factor in place of ones. ``grad_outputs`` carry it already.
     """
     _check_lists("grad", "outputs", outputs, grad_outputs)
     _check_lists("grad", "inputs", inputs, grad_inputs)
@@ -278,7 +276,7 @@ def grad(
             if gy is None:
                 _seed(sweep, "grad", y, _unit_gradient(y, loss_scale), loss_scale)
             else:
-                _seed(sweep, "grad", y, gy, loss_scale and _seeds_scale(gy, loss_scale))
+                _seed(sweep, "grad", y, gy, loss_scale and (_scale_of(gy) or loss_scale))
         for x, gx in zip(inputs, grad_inputs or (), strict=False):
             if gx is not None:
                 _seed(sweep, "grad", x, gx, loss_scale)
@@ -295,8 +293,7 @@ def grad(
         x = asked[node]
         results[node] = gx = gx if enable_double_backprop else Variable._wrap(gx, x.device, True)
         if loss_scale is not None and x._readers is None:
-            key = id(gx._array)
-            _returned[key] = weakref.ref(gx, functools.partial(_returned.pop, key)), loss_scale
+            _remember(gx._array, gx, loss_scale)
         if set_grad or retain_grad:
             x._grad, x._grad_retained = gx, True
             _note_scale(x, loss_scale)

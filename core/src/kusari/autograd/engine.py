@@ -53,6 +53,7 @@ class Sweep:
         self._owned: set[VariableNode] = set()
         self._backlogs: dict[VariableNode, dict[Any, Backlog]] = {}
         self._terms: dict[VariableNode, int] = defaultdict(int)
+        self._running = False
         self._wide: dict[VariableNode, tuple[Any, Device]] = {}
         self._kernels_of: Callable[[Device], Kernels] = (
             graph_kernels_of if builds_graph else kernels_of
@@ -91,7 +92,7 @@ class Sweep:
     def _add_in_float32(self, k: Kernels, node: VariableNode, grad: Any, device: Device) -> bool:
         """Take all but the first few terms of a 16-bit sum, which would stop growing at 256."""
         self._terms[node] += 1
-        if self._terms[node] <= _NARROW_TERMS:
+        if self._terms[node] <= _NARROW_TERMS or not self._running:  # only a run rounds the sum
             return False
         total = widen(k, grad)
         if node in self._wide:
@@ -143,9 +144,11 @@ class Sweep:
                 the program set on its Variable is used up.
         """
         with using_config("enable_backprop", self.builds_graph), without_autocast():
+            self._running = True
             self._run(config._current.mode, starts, wanted, visit)
             for node in list(self._backlogs):
                 self._catch_up(node)
+            self._running = False
 
     def _run(
         self,

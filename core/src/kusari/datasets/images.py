@@ -59,6 +59,19 @@ def _frames(image: Any) -> Iterator[Any]:
                 yield image
 
 
+class _Whole(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        if len(data := super().read(size)) < (size or 0):
+            raise ValueError("the file is cut short")
+        return data
+
+
+def _require_all_pages(tiff: bytes) -> None:
+    """For a directory that is cut short, Pillow would give the page before it again."""
+    with _pillow().open(_Whole(tiff)) as image:
+        image.seek(image.n_frames - 1)
+
+
 class _Decoder:
     def __init__(self, dtype: Any, mode: str | None) -> None:
         if mode not in (None, *_pillow().MODES):
@@ -70,6 +83,8 @@ class _Decoder:
         try:
             data = file if isinstance(file, bytes) else file.read_bytes()
             with pillow.open(io.BytesIO(data)) as image:
+                if image.format == "TIFF":
+                    _require_all_pages(data)
                 planes = self._planes(image)
             return held_in(self.dtype, planes != 0 if self.dtype == "?" else planes, "its value")
         except pillow.UnidentifiedImageError as error:

@@ -152,7 +152,7 @@ class MultiNodeOptimizer(Optimizer):
             if loss.grad is not None:
                 loss.grad = k.mul(loss.grad, factor)
             elif loss.size == 1:
-                loss.grad = k.full(loss.shape, factor, loss.dtype)
+                loss = loss * factor
         loss.backward(loss_scale=self.actual_optimizer._scale_for(loss))
 
     def wait(self) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import pickle
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,10 +21,9 @@ class _ThreadPool:
         survey = Survey(dataset)
         self._dataset, self._closed = dataset, threading.Event()
         # Draws repeat, and a snapshot has the state of the generators, only if nothing loads ahead.
-        self._generators, self._in_order = survey.generators, True
-        self._threads = 1 if survey.has_unguarded_file else size  # a file has one position
-        self.size = 1 if self._generators else self._threads
-        self._executor = ThreadPoolExecutor(self._threads, "kusari-loader")
+        self._has_generators = bool(survey.generators)
+        self.size = 1 if survey.generators or survey.has_unguarded_file else size
+        self._executor = ThreadPoolExecutor(self.size, "kusari-loader")
 
     def _load(self, task: Task) -> list[Any]:
         examples = []
@@ -40,28 +38,9 @@ class _ThreadPool:
                     raise explain(error, index)  # noqa: B904
         return examples
 
-    def _states(self) -> bytes:
-        return pickle.dumps([each.__getstate__() for each in self._generators])
-
-    def _load_in_turn(self, task: Task) -> list[Any]:
-        """On all threads, for as long as the dataset merely holds its generators."""
-        before = self._states()
-        if not self._in_order:
-            numbered = enumerate(task.indices, task.start)
-            parts = [task._replace(indices=[index], start=start) for start, index in numbered]
-            examples = [each for (each,) in self._executor.map(self._load, parts)]
-            if self._states() == before:
-                return examples
-            for generator, state in zip(self._generators, pickle.loads(before), strict=True):
-                generator.__setstate__(state)
-        examples = self._executor.submit(self._load, task).result()
-        self._in_order = self._threads == 1 or self._states() != before
-        return examples
-
     def submit(self, task: Task) -> Callable[[], list[Any]]:
-        if self._generators:
-            return functools.partial(self._load_in_turn, task)
-        return self._executor.submit(self._load, task).result
+        load = functools.partial(self._executor.submit, self._load, task)
+        return (lambda: load().result()) if self._has_generators else load().result
 
     def collect(self, ticket: Callable[[], list[Any]]) -> list[Any]:
         return ticket()
@@ -78,8 +57,8 @@ class MultithreadIterator(PrefetchingIterator):
     """Loads the next batch in ``n_threads`` threads. See :class:`SerialIterator` for the rest.
 
     It suits datasets that wait for files or spend their time in code that releases the GIL.
-    One that holds a generator of its own is not loaded ahead, and in order if it draws. One that
-    has an open file and no lock is loaded by one thread.
+    One that holds a generator of its own is loaded in order, and not ahead. One that has an
+    open file and no lock is loaded by one thread.
     """
 
     _order_key = "_order"

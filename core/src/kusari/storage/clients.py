@@ -63,7 +63,9 @@ class Client:
 _clients: dict[tuple[int, str, str], Client] = {}
 
 
-def client_for(url: str, options: dict[str, Any], name: str) -> Client:
+def client_for(url: str, options: dict[str, Any], name: str, fresh: bool = False) -> Client:
     """That of this process. ``name`` is the URL as errors may show it."""
     key = os.getpid(), url, repr(options)
+    if fresh:  # the URL may mean another archive by now
+        _clients.pop(key, None)
     return _clients.get(key) or _clients.setdefault(key, Client(url, options, name))

@@ -69,7 +69,7 @@ class RemoteLocation(Location):
 
     def connected(self) -> Self:
         """Itself, or the error that says why there can be no client for it."""
-        self._client()
+        client_for(self.root, self.options, str(self), fresh=True)
         return self
 
     def _ask(self, request: Callable[[Any, str], T]) -> T:

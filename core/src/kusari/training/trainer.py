@@ -15,7 +15,7 @@ from typing import Any
 from kusari import storage
 from kusari.reporter import Reporter
 from kusari.serializer import AbstractSerializer, Deserializer
-from kusari.training import generators, resuming, settings, stored, triggers
+from kusari.training import generators, recurrent, resuming, settings, stored, triggers
 from kusari.training.extension import PRIORITY_READER, Accumulator, Checkpointer, Extension
 from kusari.training.interrupts import Interrupts
 from kusari.training.ledger import Ledger
@@ -77,7 +77,7 @@ class Trainer:
         self._answers: Any = None  # of the triggers in this iteration, during the loop
         self._start_settings: settings.Settings = {}
         self._initialized: list[str] = []  # the settings that extensions changed as they began
-        self._recurrent: resuming.RecurrentState | None = None  # loaded, and not yet in effect
+        self._recurrent: recurrent.State | None = None  # loaded, and not yet in effect
         self._generators: generators.Getters | None = None
         self._mark: resuming.Mark | None = None
         self._can_rescue = False
@@ -265,8 +265,8 @@ class Trainer:
         """Make the calls that precede training, or those left in the iteration that was saved."""
         state, self._loaded, self._answers = self._loaded, None, {}
         self._generators = self._private_generators()
-        recurrent, self._recurrent = self._recurrent, None
-        resuming.set_recurrent(self.updater, recurrent or {})
+        recurrent.apply(self.updater, self._recurrent or {})
+        self._recurrent = None
         if state is not None:
             resuming.set_random_states(self.updater, self._generators, state["random"])
             settings.carry(self.updater, self._start_settings, state)
@@ -334,9 +334,7 @@ class Trainer:
             resuming.synchronize(self.updater)
         self.updater.serialize(serializer["updater"])
         start = self._start_settings or settings.read(self.updater)
-        self._recurrent = resuming.serialize_recurrent(
-            serializer, self.updater, start, self._recurrent
-        )
+        self._recurrent = recurrent.serialize(serializer, self.updater, start, self._recurrent)
         self._ledger.serialize(serializer)
         stored.serialize_part(serializer, "stop_trigger", self.stop_trigger)
         for name, entry in self._extensions.items():

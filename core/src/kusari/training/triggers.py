@@ -33,7 +33,7 @@ Trigger = Callable[[Any], bool]
 
 #: Lifts 0.3 / 0.1, which is 2.9999999999999996, to the whole number that it stands for.
 _NUDGE = 1 + 1e-13
-#: What the words in a value's name say of its direction. The last decides, as in 'dice_loss'.
+#: What the words in a value's name say of its direction. 'loss' decides, or else the last.
 _FALLING = re.compile(
     r".*(loss(es)?|cost|errors?|perplexity|entropy|penalty|distance|divergence)"
     r"|err|perp|dist|r?mse|mae|mape|nll|ppl|[wc]er|kld?|fid"
@@ -303,11 +303,14 @@ class MinValueTrigger(BestValueTrigger):
 
 
 def _direction(key: str) -> str:
-    for word in reversed(re.findall(r"[a-z]+\d*", key.lower())):
-        if _FALLING.fullmatch(letters := word.rstrip("0123456789")):
+    for part in reversed(key.lower().split("/")):
+        if re.search(r"(?<![a-z])loss", part) and not part.endswith("accuracy"):
             return "min"
-        if word == "r2" or _RISING.fullmatch(letters):
-            return "max"
+        for word in reversed(re.findall(r"[a-z]+\d*", part)):
+            if _FALLING.fullmatch(letters := word.rstrip("0123456789")):
+                return "min"
+            if word == "r2" or _RISING.fullmatch(letters):
+                return "max"
     raise ValueError(
         f"EarlyStoppingTrigger: cannot tell whether {key!r} should rise or fall; "
         "pass mode='max' or mode='min'"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -24,6 +25,16 @@ from kusari.types import Array
 DTYPES = tuple(map(dtype_of, ("bfloat16", "float16", "float32", "float64")))
 #: The error allowed, relative to the largest expected magnitude or to 1, by the dtype under test.
 TOLERANCE = dict(zip(DTYPES, (3.2e-2, 4e-3, 2e-5, 1e-11), strict=True))
+
+
+@functools.cache
+def _dtypes_of(device: Device) -> tuple[Any, ...]:
+    """A device may do without bfloat16, by raising in a transfer."""
+    try:
+        device.to_host(device.from_host(numpy.ones(1, DTYPES[0])))
+    except (TypeError, ValueError):
+        return DTYPES[1:]
+    return DTYPES
 
 
 @dataclass
@@ -268,7 +279,7 @@ def _check_sample(
     floats = any(a is DTYPE or getattr(a, "dtype", None) == "d" for a in _leaves(sample.args))
     exact = _expect(declaration, sample, DTYPES[-1])
     plans = [*((layout,) for layout in LAYOUTS), LAYOUTS[1:] + LAYOUTS[:1]]
-    for dtype in DTYPES if floats else DTYPES[-1:]:
+    for dtype in _dtypes_of(k.device) if floats else DTYPES[-1:]:
         expected = exact, _expect(declaration, sample, dtype)
         for number, plan in enumerate(plans):
             served = False
@@ -293,7 +304,9 @@ def _check_sample(
 def check_transfers(device: Device) -> Verdict:
     """Send arrays of many dtypes, shapes and strides to the device and back."""
     verdict, draw = Verdict("(transfers)", [device.name]), Draw()
-    for dtype, shape in itertools.product([*"?bBhil", *DTYPES], [(), (0, 3), (5,), (2, 3, 4)]):
+    for dtype, shape in itertools.product(
+        [*"?bBhil", *_dtypes_of(device)], [(), (0, 3), (5,), (2, 3, 4)]
+    ):
         array = draw(*shape, low=0, high=100).astype(dtype)
         for host in (array, array.T, array[..., ::-2] if shape else array):
             try:
