@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -39,8 +38,9 @@ class _ThreadPool:
         return examples
 
     def submit(self, task: Task) -> Callable[[], list[Any]]:
-        load = functools.partial(self._executor.submit, self._load, task)
-        return (lambda: load().result()) if self._has_generators else load().result
+        if self._has_generators:
+            return lambda: self._executor.submit(self._load, task).result()
+        return self._executor.submit(self._load, task).result
 
     def collect(self, ticket: Callable[[], list[Any]]) -> list[Any]:
         return ticket()
