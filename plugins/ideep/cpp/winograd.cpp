@@ -54,14 +54,23 @@ public:
     // The tile's pixels, with `outside` for those beyond the image.
     template <int Side>
     std::array<float*, Side * Side> pixels(Corner at, float* outside) const {
-        const std::size_t height = image.shape[2], width = image.shape[3];
-        const Index first = offset(at.n, at.y, at.x);
+        const Index height = image.shape[2], width = image.shape[3];
+        const bool whole_rows = at.x >= 0 && at.x + Side <= width;
         std::array<float*, Side * Side> places;
-        for (int i = 0; i < Side; ++i) {
+        Index first = offset(at.n, at.y, at.x);
+#pragma GCC unroll 6
+        for (int i = 0; i < Side; ++i, first += width * channels) {
+            const bool row_inside = std::size_t(at.y + i) < std::size_t(height);
+            float** const row = &places[i * Side];
+            if (row_inside && whole_rows) {
+#pragma GCC unroll 6
+                for (int j = 0; j < Side; ++j) row[j] = image.data + (first + j * channels);
+                continue;
+            }
+#pragma GCC unroll 6
             for (int j = 0; j < Side; ++j) {
-                const bool inside = std::size_t(at.y + i) < height && std::size_t(at.x + j) < width;
-                places[i * Side + j] =
-                    inside ? image.data + (first + (i * Index(width) + j) * channels) : outside;
+                const bool inside = row_inside && std::size_t(at.x + j) < std::size_t(width);
+                row[j] = inside ? image.data + (first + j * channels) : outside;
             }
         }
         return places;
