@@ -80,3 +80,8 @@ def test_a_number_may_lie_outside_the_range(backend, x, factor):
 
 def test_4096_bfloat16_ones_sum_to_4096(backend):
     assert F.sum(backend.get_array(numpy.ones(4096, kusari.bfloat16))).item() == 4096
+
+
+def test_float16_meets_an_ordinary_number_as_in_numpy():
+    x = numpy.linspace(-1, 1, 101).astype("e")
+    numpy.testing.assert_array_equal((kusari.Variable(x) * (1 / 0.9)).array, x * (1 / 0.9))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy
+
 from kusari.extend import Array, KernelTable, Operand, is_bfloat16, is_half
 from kusari_native.precision import narrow, ordinary, widen, widen_operand
 
@@ -21,6 +23,12 @@ _UNARY = (
 )
 _BINARY = "add sub mul div pow maximum minimum floor_divide fmod arctan2"
 _COMPARISONS = "equal not_equal less less_equal greater greater_equal"
+
+
+def _beside_float16(x: Operand) -> Operand:
+    """A number is rounded, as by NumPy; but one out of range may still give a result within it."""
+    in_range = not hasattr(x, "dtype") and 2**-14 <= abs(x) <= 65504
+    return float(numpy.float16(x)) if in_range else x
 
 
 def register(table: KernelTable, xp: Any) -> None:
@@ -41,7 +49,8 @@ def register(table: KernelTable, xp: Any) -> None:
             dtype = a.dtype if hasattr(a, "dtype") else b.dtype
             if dtype.itemsize != 2 or not is_half(dtype):
                 return asarray(function(a, b))
-            # A number that the dtype cannot hold may still give a result that it can.
+            if not is_bfloat16(dtype):
+                a, b = _beside_float16(a), _beside_float16(b)
             return narrow(asarray(function(widen_operand(a), widen_operand(b))), dtype)
 
         return kernel
