@@ -156,15 +156,6 @@ class Parameter(Variable):
     data = raw_array = array
 
     @property
-    def requires_grad(self) -> bool:
-        """Whether it is trained. If not, it gets no gradient, and optimizers pass it over."""
-        return self._requires_grad
-
-    @requires_grad.setter
-    def requires_grad(self, value: bool) -> None:
-        self._requires_grad = self.node._requires_grad = bool(value)
-
-    @property
     def grad(self) -> Array:
         """The gradient as an array, or ``None``."""
         grad = self._grad

@@ -252,7 +252,7 @@ class Variable(Operators, NumpyDispatch, Exchange, Movable, VariableShorthands):
 
     @property
     def requires_grad(self) -> bool:
-        """Whether backprop computes its gradient."""
+        """Whether backprop computes its gradient. Optimizers pass over a parameter without it."""
         return self._requires_grad
 
     @requires_grad.setter

@@ -8,7 +8,7 @@ from typing import Any
 import numpy
 
 from kusari.autograd.op import Op
-from kusari.autograd.precision import autocast, cast_inputs
+from kusari.autograd.precision import computing
 from kusari.autograd.variable import Variable, as_array, as_variable
 from kusari.configuration import config
 from kusari.devices.dispatch import kernels_of
@@ -121,8 +121,7 @@ def scaled_dot_product_attention(
     attention = ScaledDotProductAttention(bool(is_causal), scale)
     half = config._current.mode.autocast
     if half is not None and mask is not None and mask.dtype == FLOAT32:  # keep its digits and range
-        with autocast(None):
-            y = attention(*cast_inputs(inputs, "wide", half))
+        y = computing("wide")(attention.__call__)(*inputs)
         y = cast(y, half) if y.dtype == FLOAT32 else y
     else:
         y = attention(*inputs)

@@ -17,7 +17,7 @@ from kusari.serializer import AbstractSerializer, Deserializer
 from kusari.training import stored
 from kusari.training.resuming import links_of
 from kusari.training.settings import Settings
-from kusari.trees import flatten, rebuild
+from kusari.trees import children_of, flatten, rebuild
 
 #: By the path of a link's attribute: its layout, and the arrays in it.
 State = dict[str, tuple[Any, list[Any]]]
@@ -42,13 +42,12 @@ def _layout(value: Any, arrays: list[Any]) -> Any:
     if (isinstance(value, Variable) and not isinstance(value, Parameter)) or is_array(value):
         arrays.append(as_array(value))
         return ["array", isinstance(value, Variable), []]
-    if (skeleton := flatten(value, leaves := list[Any]())) is None:
+    if (skeleton := flatten(value, [])) is None:
         if isinstance(value, Parameter):
             raise TypeError
         return ["value", stored.encode(value), []]
-    kind, keys, parts = skeleton
-    supply = iter(leaves)
-    children = [_layout(rebuild(part, supply), arrays) for part in parts]
+    kind, keys, _ = skeleton
+    children = [_layout(each, arrays) for each in children_of(value)]
     return [_name_of(kind), stored.encode(keys), children]
 
 
