@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import types
 
 import numpy
 import pytest
@@ -147,6 +148,48 @@ def test_a_library_that_narrows_is_refused():
 
     with pytest.raises(TypeError, match="made float32 of float64"):
         Narrowing().from_host(numpy.ones(2))
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    devices = []
+
+    def offer(device):
+        monkeypatch.setitem(plugins().backends, device.name, Backend(device.name, [device]))
+        devices.append(device)
+        return device
+
+    yield offer
+    for each in devices:
+        registry._finders.pop(each.array_type, None)
+
+
+def test_what_a_library_lacks_runs_on_the_host_or_is_refused(offer):
+    class Small(ArrayApiDevice):
+        name, refused = "@small", ("float16",)
+
+        def load(self):
+            names = set(dir(numpy)) - {"linalg", "fft"}
+            return types.SimpleNamespace(**{name: getattr(numpy, name) for name in names})
+
+    device = offer(Small())
+    for kernel in ("inv", "fft"):
+        verdict = conformance.check_kernel(device, kernel)
+        assert not verdict.failures and set(verdict.served) == {"host"}
+    with pytest.raises(TypeError, match="no float16"):
+        device.send(numpy.ones(2, "e"))
+
+
+def test_the_check_says_once_that_a_library_did_not_load(offer, capsys):
+    class Absent(ArrayApiDevice):
+        name = "@absent"
+
+        def load(self):
+            raise ImportError("no such library")
+
+    with pytest.raises(SystemExit):
+        conformance.main([offer(Absent()).name])
+    assert "".join(capsys.readouterr()).count("no such library") == 1
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -7,6 +7,7 @@ from kusari.runtime import registry
 from kusari.runtime.plugins import plugins
 from kusari.testing import conformance
 from kusari.testing.conformance import paste, runner
+from kusari.testing.conformance.registry import reference
 
 
 @pytest.mark.parametrize("kernel", sorted(extend.DECLARATIONS))
@@ -39,6 +40,10 @@ def _changes_its_input(x):
     return y
 
 
+def _uniform(seed, shape):
+    return numpy.random.default_rng(seed).random(shape, "f")
+
+
 def _ignores_strides(x):
     return numpy.asarray(-x.ravel("K").reshape(x.shape))
 
@@ -57,6 +62,9 @@ def _ignores_strides(x):
         ("accumulate", lambda target, source: None, "argument 0"),
         ("check_indices", lambda *args: None, "raised None"),
         ("dropout", lambda x, ratio: (x.copy(), numpy.ones(x.shape, bool)), "wrong values"),
+        ("random_uniform", lambda shape: _uniform(0, shape), "drew the same"),
+        ("random_uniform", lambda shape: _uniform(None, shape), "set_random_state"),
+        ("fixed_batch_norm", lambda *args: reference.fixed_batch_norm(*args[:-1], 2e-5), "[6, 3]"),
     ],
 )
 def test_a_faulty_kernel_is_caught(name, kernel, complaint):

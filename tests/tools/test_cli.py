@@ -113,7 +113,15 @@ def test_a_new_plugin_passes_its_own_tests(sandbox, monkeypatch):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["../up"], ['a"b'], ["a\n"], ["numpy"], ["cupy"], ["held"], ["a", "--namespace", "os; x"]],
+    [
+        ["../up"],
+        ['a"b'],
+        ["a\n"],
+        ["numpy"],
+        ["cupy"],
+        ["held"],
+        *(["a", "--namespace", module] for module in ("os; x", "not_installed.xp")),
+    ],
 )
 def test_new_plugin_refuses_and_writes_nothing(arguments, tmp_path, monkeypatch, capsys):
     (held := tmp_path / "kusari-held").mkdir()

@@ -1,5 +1,7 @@
 """An optimizer with sharded state gives the bits of one without."""
 
+import copy
+import pickle
 import signal
 import warnings
 
@@ -111,6 +113,27 @@ def check_shards_are_not_saved_as_the_whole(comm):
 
     with pytest.raises(TypeError, match="update of its own"):
         distributed.create_multi_node_optimizer(Own(), comm, shard_state=True)
+
+
+def check_a_copy_does_not_step_without_its_state(comm):
+    def stepped(param):
+        param.update()
+        return param.array
+
+    sharded, plain = advance(make(comm, True), 2), advance(make(comm, False), 2)
+    for clone in (copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))):
+        with pytest.raises(TypeError, match="gather_state"):
+            clone(sharded.actual_optimizer)
+        absent = [p for p in clone(sharded.target).params() if p.update_rule.state is None]
+        assert absent
+        for param in absent:
+            with pytest.raises(RuntimeError, match="another rank"):
+                param.update()
+    sharded.gather_state()
+    if comm.rank == 0:
+        copies = (copy.deepcopy(each.target).params() for each in (sharded, plain))
+        for got, expected in zip(*copies, strict=True):
+            numpy.testing.assert_allclose(stepped(got), stepped(expected), atol=1e-6)
 
 
 def trainer_of(comm, shard_state, folder, stop):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy
 
@@ -18,7 +18,7 @@ from kusari.distributed.communicator import Communicator
 from kusari.kernels.dispatch import kernels_of
 from kusari.optimizer.gradient_method import GradientMethod
 from kusari.optimizer.kernel_rule import step_all
-from kusari.optimizer.update_rule import UpdateRule
+from kusari.optimizer.update_rule import ELSEWHERE, UpdateRule
 from kusari.protocols.parameter import Parameter
 from kusari.protocols.serializer import AbstractSerializer, Deserializer
 from kusari.serializers import npz
@@ -51,8 +51,18 @@ class Shards:
         self._owners: dict[UpdateRule, int] = {}
         self._is_gathered = False
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "cannot pickle or copy an optimizer whose state is sharded: call its gather_state() on "
+            "all ranks, and save it with a serializer"
+        )
+
     def _others(self) -> list[UpdateRule]:
         return [rule for rule, rank in self._owners.items() if rank != self._comm.rank]
+
+    def _drop_others(self) -> None:
+        for rule in self._others():
+            rule._state, rule._state_device, rule._fp32_param = None, ELSEWHERE, None
 
     def _rules(self) -> dict[str, UpdateRule]:
         rule_of = self._optimizer._rule_finder()
@@ -83,8 +93,7 @@ class Shards:
         moving = [p for p in trained if p.update_rule is not None and p._array is not None]
         self._assign(params, moving)
         self._is_gathered, others = False, set(self._others())
-        for rule in others:
-            rule._state = rule._state_device = rule._fp32_param = None
+        self._drop_others()
         for rule in others.intersection(param.update_rule for param in moving):
             rule.t += 1
         step_all(param for param in params if param.update_rule not in others)
@@ -150,3 +159,4 @@ class Shards:
         finally:
             for rule in absent:
                 rule.enabled = True
+        self._drop_others()

@@ -23,6 +23,8 @@ from kusari.runtime.dtypes import FLOAT32, is_half
 from kusari.runtime.registry import is_array
 
 _MASTER_KEY = "fp32_param"
+#: In the place of the state's device, if the state is sharded and this rank does not have it.
+ELSEWHERE = "another rank"
 
 
 class UpdateRule:
@@ -121,6 +123,12 @@ class UpdateRule:
         if param._array is None:
             return
         if self._state is None:
+            if isinstance(self._state_device, str):
+                raise RuntimeError(
+                    f"update: the optimizer state of {param.name or 'this parameter'} is on "
+                    f"{ELSEWHERE} (shard_state=True). Step through that optimizer, copy the model "
+                    "after its gather_state(), or set up a new optimizer"
+                )
             self._state = self._fresh_state(param)
         if self._state_device is not param._device:
             for name, value in self._state.items():

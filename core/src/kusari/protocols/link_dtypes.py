@@ -46,7 +46,7 @@ def _convert_parameter(param: Parameter, dtype: DType) -> None:
         param.initializer.dtype = dtype
     else:
         param.initializer = _Initializing(param.initializer, dtype)
-    if param.update_rule is not None:
+    if getattr(param.update_rule, "_state", None) is not None:
         param.update_rule._state_device = None  # so that its state is looked at again
 
 

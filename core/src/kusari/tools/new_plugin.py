@@ -96,6 +96,8 @@ def write_plugin(name: str, namespace: str) -> Path:
         part.isidentifier() and not keyword.iskeyword(part) for part in namespace.split(".")
     ):
         raise ValueError(f"expected the name of a module, got {namespace!r}")
+    if not importlib.util.find_spec(package := namespace.partition(".")[0]):
+        raise ValueError(f"there is no module {package!r}; install the library first")
     prefixes = [*first_party.PLUGINS, *plugins().backends]
     taken = {each.lstrip("@") for each in prefixes} | {each.name for each in plugins().records}
     if name in taken or importlib.util.find_spec(f"kusari_{name}"):

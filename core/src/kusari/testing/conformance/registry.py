@@ -38,11 +38,14 @@ class Sample:
         args: The kernel's arguments, without a trailing cache.
         forward: For a kernel that takes a cache, the name and arguments of the call that makes it.
         verify: For a random kernel, asserts on its arguments and results in place of a reference.
+        varies: Whether a second call must give other results, unless the device's generator is
+            first put back or seeded alike.
     """
 
     args: tuple[Any, ...]
     forward: tuple[str, tuple[Any, ...]] | None = None
     verify: Callable[[tuple[Any, ...], Any], None] | None = None
+    varies: bool = False
 
 
 def _rounded(values: Any) -> Any:

@@ -71,8 +71,11 @@ def main(argv: Sequence[str]) -> int:
     with contextlib.ExitStack() as stack:
         for name, value in [("use_overlays", False), *options.flags]:
             stack.enter_context(using_config(name, value))
+        try:
+            transfers = check_transfers(device)
+        except BackendUnavailable as error:  # a device may load its library at its first use
+            parser.error(str(error))
         print(f"{'kernel':<26}{'status':<11}calls that passed, by who ran them")
-        transfers = check_transfers(device)
         _print(transfers)
         if transfers.failures:
             print(f"{device.name}: from_host or to_host is wrong, so no kernel can be judged")

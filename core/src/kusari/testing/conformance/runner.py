@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from kusari.errors import IndexOutOfRange, describe
+from kusari.errors import BackendUnavailable, IndexOutOfRange, describe
 from kusari.kernels import DECLARATIONS, Declaration, Declined
 from kusari.kernels.declaration import Kernel
 from kusari.kernels.dispatch import Candidate, DeviceKernels, kernels_of
@@ -286,7 +286,32 @@ def _attempt(
         raise AssertionError(f"raised {error!r}, not {expected[0].error!r}")
     if error is None:
         call.check(declaration, result, *expected)
+    if call.sample.varies:
+        _check_draws(device, lambda: device.wrap_kernel(candidate.kernel)(*call.args, *cache))
     return None
+
+
+def _check_draws(device: Device, run: Callable[[], Any]) -> None:
+    """Seeds, snapshots and ``forget`` rely on the device's hold on its generator."""
+
+    def drawn() -> list[bytes]:
+        return [device.to_host(each).tobytes() for each in _leaves(run())]
+
+    def seeded(seed: int) -> list[bytes]:
+        device.seed(seed)
+        return drawn()
+
+    state, first = device.random_state(), drawn()
+    try:
+        if drawn() == first:
+            raise AssertionError("a second call drew the same")
+        device.set_random_state(state)
+        if drawn() != first:
+            raise AssertionError("the device's set_random_state did not repeat the draw")
+        if not seeded(1) == seeded(1) != seeded(2):
+            raise AssertionError("the device's seed does not decide the draw")
+    finally:
+        device.set_random_state(state)
 
 
 def _own_tables(k: DeviceKernels) -> list[str]:
@@ -452,6 +477,8 @@ def check_transfers(device: Device) -> Verdict:
                 _compare(back, original, original, 0, "the copy")
                 _compare(host, original, original, 0, "the source")
                 verdict.served[device.name] += 1
+            except BackendUnavailable:
+                raise
             except Exception as error:
                 where = "" if host.flags.c_contiguous else f" with the strides {host.strides}"
                 verdict.failures.append(f"({_show(host)}{where}): {type(error).__name__}: {error}")

@@ -7,7 +7,7 @@ namespace a facade, that have NumPy's dtypes, promotion, indexing, views and wri
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy
@@ -25,7 +25,10 @@ class ArrayApiDevice(Device):
 
     Attributes:
         table: Its own kernels. The reference kernels serve in the place of those that it lacks.
+        refused: The names of dtypes that the library has and is not to be given.
     """
+
+    refused: Collection[str] = ()
 
     def __init__(self) -> None:
         self._xp = Namespace(self)

@@ -56,10 +56,8 @@ class Namespace:
 
     @functools.cached_property
     def _dtypes(self) -> dict[DType, Any]:
-        lib = self.library
-        return {
-            dtype_of(name): getattr(lib, name) for name in _DTYPES.split() if hasattr(lib, name)
-        }
+        lib, names = self.library, (n for n in _DTYPES.split() if n not in self.device.refused)
+        return {dtype_of(name): getattr(lib, name) for name in names if hasattr(lib, name)}
 
     def own_dtype(self, dtype: DType) -> Any:
         """The library's object for a dtype."""

@@ -58,7 +58,7 @@ def _epilogues(draw: Draw, shape: Shape, turn: int) -> Calls:
     for number in (turn, 5 * turn + 13):
         activation, normalizes, adds = forms[number % len(forms)]
         gamma, beta, mean = (draw(shape[1], low=-1, high=1) for _ in range(3))
-        norm = (gamma, beta, mean, draw(shape[1], low=1), 2e-5) if normalizes else None
+        norm = (gamma, beta, mean, draw(shape[1], low=1), 0.25) if normalizes else None
         yield norm, draw(*shape) if adds else None, activation
 
 

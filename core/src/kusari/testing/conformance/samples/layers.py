@@ -13,6 +13,7 @@ from kusari.testing.conformance.registry import Draw, Sample, Wide, reference, s
 from kusari.testing.conformance.samples.primitives import SHAPES, equal_shapes
 
 Calls = Iterator[Any]
+_MANY = SHAPES[3]  # so many values that no two draws are equal by chance
 
 
 def _with_parameter(name: str, *values: Any) -> None:
@@ -79,17 +80,22 @@ def _batch_norm_grad(draw: Draw) -> Calls:
         gamma = vector()
         forward = "batch_norm", (x, gamma, vector(), None, None, 2e-5, 0.9)
         yield Sample((x, gamma, draw(*x.shape), 2e-5), forward)
+    x, gamma = draw(6, 3), draw(3)
+    forward = "batch_norm", (x, gamma, draw(3), None, None, 0.5, 0.9)
+    yield Sample((x, gamma, draw(6, 3), 0.5), forward)
 
 
 @samples("fixed_batch_norm")
 def _fixed(draw: Draw) -> Calls:
     yield from ((x, v(), v(), v(), v(0.5), 2e-5) for x, v in _batches(draw))
-    yield draw(0, 3), draw(3), draw(3), draw(3), draw(3, low=0.5), 2e-5
+    for rows in (0, 6):
+        yield draw(rows, 3), draw(3), draw(3), draw(3), draw(3, low=0.5), 0.5
 
 
 @samples("fixed_batch_norm_grad")
 def _fixed_grad(draw: Draw) -> Calls:
     yield from ((x, v(), v(), v(0.5), draw(*x.shape), 2e-5) for x, v in _batches(draw))
+    yield draw(6, 3), draw(3), draw(3), draw(3, low=0.5), draw(6, 3), 0.5
 
 
 @samples("layer_norm")
@@ -157,7 +163,8 @@ def _verify_uniform(args: tuple[Any, ...], results: list[Array]) -> None:
 
 @samples("random_uniform")
 def _random_uniform(draw: Draw) -> Calls:
-    yield from (Sample((shape,), verify=_verify_uniform) for shape in SHAPES)
+    for shape in SHAPES:
+        yield Sample((shape,), verify=_verify_uniform, varies=shape == _MANY)
 
 
 def _verify_dropout(args: tuple[Any, ...], results: list[Array]) -> None:
@@ -169,7 +176,8 @@ def _verify_dropout(args: tuple[Any, ...], results: list[Array]) -> None:
 
 @samples("dropout")
 def _dropout(draw: Draw) -> Calls:
-    yield from (Sample((draw(*shape), 0.75), verify=_verify_dropout) for shape in SHAPES)
+    for shape in SHAPES:
+        yield Sample((draw(*shape), 0.75), verify=_verify_dropout, varies=shape == _MANY)
 
 
 @samples("apply_mask")
