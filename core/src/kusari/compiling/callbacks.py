@@ -17,11 +17,12 @@ from types import (
 from typing import Any, NamedTuple
 
 from kusari.compiling.bytecode import summary_of
+from kusari.compiling.objects import is_foreign, slot_names
 from kusari.compiling.places import ABSENT, COLLECTIONS, Access, items_of, read, space_of
 from kusari.compiling.purity import Trust, is_ours, trust_of
 from kusari.compiling.signatures import ATOMS
 from kusari.compiling.stand_ins import Traced, traced_in
-from kusari.compiling.state import State, is_foreign, slot_names
+from kusari.compiling.state import State
 from kusari.runtime.device import Device
 from kusari.runtime.registry import is_array
 

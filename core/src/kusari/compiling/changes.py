@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kusari.autograd.function_node import FunctionNode
 from kusari.autograd.variable import Variable
+from kusari.compiling.objects import serves_library, slot_names
 from kusari.compiling.places import (
     ABSENT,
     COLLECTIONS,
@@ -26,7 +27,7 @@ from kusari.compiling.places import (
 )
 from kusari.compiling.purity import is_ours
 from kusari.compiling.stand_ins import Traced, real
-from kusari.compiling.state import State, serves_library, slot_names
+from kusari.compiling.state import State
 from kusari.optimizer import Hyperparameter, Optimizer, UpdateRule
 from kusari.runtime.containers import mapped
 from kusari.runtime.registry import to_host

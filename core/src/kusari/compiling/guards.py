@@ -13,11 +13,13 @@ import numpy
 
 from kusari.compiling.bytecode import REFLECTIVE
 from kusari.compiling.frames import Frames
+from kusari.compiling.ledger import UNWATCHED
 from kusari.compiling.numbers import Arithmetic
+from kusari.compiling.objects import is_foreign, serves_library
 from kusari.compiling.places import ABSENT, COLLECTIONS, Access, Node, Slot, read, space_of
 from kusari.compiling.plan import Value
 from kusari.compiling.signatures import Changed, is_number, outline_of, signature, sketch
-from kusari.compiling.state import UNWATCHED, State, is_foreign, serves_library
+from kusari.compiling.state import State
 from kusari.protocols.lending import lend
 from kusari.protocols.parameter import Parameter
 from kusari.runtime.registry import to_host

@@ -14,13 +14,13 @@ from kusari.compiling import passes
 from kusari.compiling.changes import find_changes
 from kusari.compiling.errors import Obstacle, start_of
 from kusari.compiling.interception import Interception
+from kusari.compiling.objects import is_foreign
 from kusari.compiling.places import COLLECTIONS, items_of, space_of
 from kusari.compiling.plan import Call, Plan, Value
 from kusari.compiling.purity import is_ours
 from kusari.compiling.recorder import checksum
 from kusari.compiling.signatures import ATOMS
 from kusari.compiling.stand_ins import Traced
-from kusari.compiling.state import is_foreign
 from kusari.compiling.verdicts import judge_calls
 from kusari.protocols.link import Link
 from kusari.runtime.configuration import this_thread

@@ -9,13 +9,11 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import functools
 import importlib.util
 import operator
 import sys
-import types
 from collections import defaultdict, deque
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +22,25 @@ import numpy
 from kusari.autograd.variable import Variable
 from kusari.compiling import purity
 from kusari.compiling.bytecode import REFLECTIVE, Name, Summary, fields_in
+from kusari.compiling.ledger import UNWATCHED, Ledger
 from kusari.compiling.numbers import Number
+from kusari.compiling.objects import (
+    C_FUNCTIONS,
+    INERT,
+    MOST_ITEMS,
+    PARTS,
+    VALUES,
+    has_own_code,
+    implicit_names,
+    is_compiled,
+    is_foreign,
+    is_found,
+    is_member,
+    is_wrapper,
+    names_in,
+    objection_to,
+    serves_library,
+)
 from kusari.compiling.places import (
     ABSENT,
     COLLECTIONS,
@@ -35,12 +51,11 @@ from kusari.compiling.places import (
     read,
     space_of,
 )
-from kusari.compiling.signatures import ATOMS, is_loose, is_number, is_pinned, outline_of
+from kusari.compiling.signatures import is_number
 from kusari.compiling.stand_ins import Traced
 from kusari.compiling.tracer import is_traceable
 from kusari.protocols.link import Link
-from kusari.runtime.configuration import GlobalConfig, LocalConfig
-from kusari.runtime.device import Device
+from kusari.runtime.configuration import GlobalConfig
 from kusari.runtime.registry import is_array, to_host
 
 if TYPE_CHECKING:
@@ -48,16 +63,7 @@ if TYPE_CHECKING:
 
 #: Beyond so many places, or bytes of arrays to compare, checking costs more than a replay saves.
 MOST_PLACES, MOST_FROZEN = 100_000, 1 << 22
-_MOST_ITEMS, _SMALL = 4096, 1 << 16
-#: Bookkeeping that has no bearing on what a step computes.
-_UNWATCHED = """
-    _assigned_in_scope _compiled_methods _first_grad _given_rule _grad_assigned _grad_dtype
-    _grad_retained _loan _node _readers _stepped_at _twins _unapplied_node
-    _updating _within_init_scope
-"""
-UNWATCHED = frozenset(_UNWATCHED.split())
-_TITLES = ("__name__", "__qualname__", "__doc__")
-_FIELDS = ("_requires_grad", "_device", "_grad", "_loss_scale")
+_SMALL = 1 << 16
 #: Through these the program sees more than a plan knows of.
 _INSIGHTS = (
     "creator",
@@ -68,21 +74,6 @@ _INSIGHTS = (
     "__globals__",
     "Hashable",
 )
-_VALUES = (*ATOMS, type(...), range, slice, enum.Enum, Device, LocalConfig, GlobalConfig, CodeType)
-#: The parts through which C objects of these classes lead on.
-_PARTS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    types.BuiltinMethodType: ("__self__",),
-    types.MethodWrapperType: ("__self__",),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    defaultdict: ("default_factory",),
-}
-_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_INERT = (types.MemberDescriptorType, types.GetSetDescriptorType, types.GenericAlias, numpy.ufunc)
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
 class Reach(enum.IntEnum):
@@ -95,30 +86,27 @@ class Reach(enum.IntEnum):
     MASKED = 4  # the program, which can be given a stand-in
 
 
-class State:
-    """The nodes and slots so far.
+class State(Ledger):
+    """Enters into the ledger what each name leads to.
 
     Args:
         live: The paths of the numbers that get stand-ins.
 
     Attributes:
-        nodes: By number. The first two are the positional and the keyword arguments.
         loaded: The names that the program's code loads.
         has_two_faces: Whether the program may get one array both as it is and as a stand-in.
         suspects: The impure functions that it names, and may not have called.
     """
 
     def __init__(self, recorder: Interception, live: Collection[Hashable]) -> None:
-        self._recorder, self._live = recorder, live
-        self.nodes: list[Node] = []
-        self.slots: list[Slot] = []
+        super().__init__(recorder)
+        self._live = live
         self.loaded: set[Name] = set()
         self.suspects: list[Any] = []
         self.library_names: set[str] = set()
         self.program_names: dict[str, Reach] = {}
         self.stored_names: set[str] = set()
         self.library_stores: set[str] = set()
-        self._by_id: dict[int, Node] = {}
         self._holders: dict[str, list[Node]] = defaultdict(list)
         self._objects: list[Node] = []
         self._functions: dict[CodeType, list[Node]] = defaultdict(list)
@@ -126,15 +114,6 @@ class State:
         self._reach: dict[Slot, Reach] = {}
         self._queue: deque[tuple[Slot, Reach]] = deque()
         self._all_wide = self.has_two_faces = False
-
-    def node_of(self, thing: Any) -> Node | None:
-        """That of an older object, or of a tuple that is shown for one."""
-        return self._by_id.get(id(thing))
-
-    def close(self) -> None:
-        """Break the cycles among the nodes, so that the stand-ins and their arrays go at once."""
-        for each in (*self.nodes, *self.slots):
-            vars(each).clear()
 
     def has_function(self, code: CodeType) -> bool:
         """Whether a function with that code is among the nodes."""
@@ -189,7 +168,7 @@ class State:
         node = self.node_of(thing)
         if node is not None and isinstance(thing, Link) and not node.probed:
             node.probed = True
-            for name in _names_in(thing):
+            for name in names_in(thing):
                 self._attribute(node, name, Reach.HIDDEN, loaded=True)
             self._settle()
 
@@ -243,12 +222,9 @@ class State:
         if isinstance(thing, ModuleType):
             if name == "random" and purity.is_ours(thing.__name__) and reach:
                 self._recorder.give_up(f"calls {thing.__name__}.random")
-            space = self.node_of(vars(thing)) or self._new_node(vars(thing), id(thing), False)
-            slot = self._slot(space, Access.ITEM, name)
+            slot = self._slot(self._space_of(thing), Access.ITEM, name)
         else:
-            slot = self._slot(
-                node, Access.MEMBER if _is_member(thing, name) else Access.ENTRY, name
-            )
+            slot = self._slot(node, Access.MEMBER if is_member(thing, name) else Access.ENTRY, name)
         slot.loaded |= loaded or reach > Reach.HIDDEN
         slot.stored |= node.wide or name in self.stored_names
         shared = isinstance(thing, (type, ModuleType))
@@ -264,42 +240,12 @@ class State:
                 self._recorder.give_up(f"may reach any attribute of {name}")
             return
         node.wide = True
-        for name in _names_in(thing):
+        for name in names_in(thing):
             if not (isinstance(thing, (type, ModuleType)) and name.startswith("__")):
                 self._attribute(node, name, Reach.MASKED)
         for base in thing.__mro__[1:] if isinstance(thing, type) else type(thing).__mro__:
             if known := self.node_of(base):
                 self._widen(known)
-
-    def _new_node(self, thing: Any, path: Hashable, found: bool) -> Node:
-        node = self._by_id[id(thing)] = Node(thing, len(self.nodes), path, found, thing)
-        self.nodes.append(node)
-        if found:
-            with self._recorder.paused():
-                node.outline = outline_of(thing)(thing)
-        return node
-
-    def _slot(self, owner: Node, access: Access, key: Any, old: Any = ABSENT) -> Slot:
-        slot = owner.slots.get((access, key))
-        if slot is None:
-            if access is Access.ENTRY and isinstance(owner.before, dict):
-                old = owner.before.get(key, ABSENT)
-            elif old is ABSENT:
-                old = read(owner.thing, access, key)
-            slot = owner.slots[access, key] = Slot(owner, access, key, old, old)
-            self.slots.append(slot)
-        return slot
-
-    def slot_of(self, thing: Any, name: str) -> Slot | None:
-        """That of an attribute of an older object."""
-        node = self.node_of(thing)
-        if node is None or name in UNWATCHED or not isinstance(node.before, dict):
-            return None
-        if isinstance(thing, ModuleType):
-            space = self.node_of(vars(thing)) or self._new_node(vars(thing), id(thing), False)
-            known = space.slots.get((Access.ITEM, name))
-            return known or self._slot(node, Access.ENTRY, name)
-        return self._slot(node, Access.MEMBER if _is_member(thing, name) else Access.ENTRY, name)
 
     def _settle(self) -> None:
         """Follow the slots that wait. It is no recursion, since objects may form long chains."""
@@ -337,11 +283,11 @@ class State:
             return None
         if reach > Reach.HIDDEN and isinstance(thing, (numpy.void, GlobalConfig)):
             self._recorder.give_up(f"uses a {type(thing).__name__}, whose state it cannot see")
-        if thing is ABSENT or (isinstance(thing, _VALUES) and not _has_own_code(thing)):
+        if thing is ABSENT or (isinstance(thing, VALUES) and not has_own_code(thing)):
             return None
         node = self.node_of(thing)
         if node is None:
-            found = _is_found(thing, slot)
+            found = is_found(thing, slot)
             node = self._new_node(thing, slot.path if found and slot else id(thing), found)
         if callable(thing) and not isinstance(thing, COLLECTIONS):
             reach = max(reach, Reach.VISIBLE)  # the library may call it
@@ -381,7 +327,7 @@ class State:
         if reach is Reach.BLIND and type(thing) is list and not node.found and node.before is None:
             node.length = len(thing) if node.length is None else node.length
             return
-        if len(thing) > _MOST_ITEMS:
+        if len(thing) > MOST_ITEMS:
             if reach:
                 self._recorder.give_up(f"can reach a {type(thing).__name__} of {len(thing)} items")
             return
@@ -410,11 +356,11 @@ class State:
         thing = node.thing
         if reach >= Reach.BLIND and not node.visible:
             self._judge(thing, slot)
-        if isinstance(node.before, dict) or is_array(thing) or isinstance(thing, _INERT):
+        if isinstance(node.before, dict) or is_array(thing) or isinstance(thing, INERT):
             return
         if isinstance(thing, FunctionType):
             self._function(node)
-        for name in _PARTS.get(type(thing), ()):
+        for name in PARTS.get(type(thing), ()):
             if not isinstance(part := getattr(thing, name), (ModuleType, type(None))):
                 self._part(node, name, Reach.VISIBLE, part)
         if isinstance(thing, COLLECTIONS):
@@ -423,7 +369,7 @@ class State:
             self._visit(type(thing), Reach.VISIBLE)
             return
         node.before = dict(space_of(thing) or {})
-        if _is_wrapper(thing):
+        if is_wrapper(thing):
             is_link = isinstance(thing, Link)
             node.is_wrapper = True
             node.before = {k: v for k, v in node.before.items() if k[0] != "_" and not is_link}
@@ -435,13 +381,13 @@ class State:
         self._objects.append(node)
         if isinstance(thing, type):
             for base in (*thing.__bases__, type(thing)):
-                self._visit(base, Reach.HIDDEN if _is_compiled(base) else Reach.VISIBLE)
-        elif not (_is_compiled(type(thing)) or isinstance(thing, ModuleType)):
+                self._visit(base, Reach.HIDDEN if is_compiled(base) else Reach.VISIBLE)
+        elif not (is_compiled(type(thing)) or isinstance(thing, ModuleType)):
             self._part(node, "__class__", Reach.VISIBLE)
-        for name in _names_in(thing):
+        for name in names_in(thing):
             self._holders[name].append(node)
             self._follow_attribute(node, name)
-        for name in _implicit_names(thing):
+        for name in implicit_names(thing):
             self._attribute(node, name, Reach.HIDDEN, loaded=True)
         if isinstance(thing, Variable):
             self._part(node, "_array", Reach.HIDDEN)
@@ -490,41 +436,24 @@ class State:
             slot.stored |= ("cell", name) in summary.stores
             self._queue.append((slot, reach))
 
-    def _follow_at_once(self, slot: Slot, found: bool) -> Node:
-        """The node in a slot, with nothing in it followed yet."""
-        slot.loaded = True
-        slot.child = self.node_of(slot.old) or self._new_node(slot.old, slot.path, found)
-        return slot.child
-
     def _judge(self, thing: Any, slot: Slot | None) -> None:
         """Give up if the program may do with this what no guard would show."""
-        kind: type = type(thing)
-        give_up = self._recorder.give_up
-        if isinstance(thing, (types.BuiltinFunctionType, types.MethodWrapperType, *_UNBOUND)):
-            if thing.__name__ in REFLECTIVE and (slot is None or slot.key != thing.__name__):
-                self._all_wide = True
-                for node in list(self._objects):
-                    self._widen(node)
-            elif not purity.is_pure_builtin(thing):
-                is_global = slot is not None and slot.access is not Access.MEMBER
-                if (
-                    is_global
-                    and slot
-                    and slot.key == thing.__name__
-                    and purity.is_seen_when_called(thing)
-                ):
-                    self.suspects.append(thing)
-                else:
-                    give_up(f"may call {purity.title_of(thing).removeprefix('builtins.')}")
-        elif isinstance(thing, (FunctionType, type, type(numpy.sum))):
-            title = purity.title_of(thing)
-            if purity.is_array_code(title):
-                if not purity.is_pure_array_code(thing):
-                    give_up(f"may call {title}")
-            elif isinstance(thing, type) and not _is_harmless(thing):
-                give_up(f"may make a {title.removeprefix('builtins.')}")
-        elif not (is_array(thing) or _is_transparent(kind)):
-            give_up(f"uses a {kind.__name__}, whose state it cannot see")
+        if not isinstance(thing, C_FUNCTIONS):
+            if objection := objection_to(thing):
+                self._recorder.give_up(objection)
+            return
+        goes_by_its_name = slot is not None and slot.key == thing.__name__
+        if thing.__name__ in REFLECTIVE and not goes_by_its_name:
+            self._all_wide = True
+            for node in list(self._objects):
+                self._widen(node)
+        elif not purity.is_pure_builtin(thing):
+            is_global = slot is not None and slot.access is not Access.MEMBER
+            if is_global and goes_by_its_name and purity.is_seen_when_called(thing):
+                self.suspects.append(thing)
+            else:
+                title = purity.title_of(thing).removeprefix("builtins.")
+                self._recorder.give_up(f"may call {title}")
 
 
 def _reach_of(summary: Summary, name: Name) -> Reach:
@@ -535,137 +464,7 @@ def _reach_of(summary: Summary, name: Name) -> Reach:
     return Reach.BLIND if name in summary.blind else Reach.HIDDEN
 
 
-def _is_wrapper(thing: Any) -> bool:
-    """Whether it is a compiled function or link, which within a recording only passes calls on."""
-    return any(
-        base.__name__ == "Compiled" and purity.is_ours(base.__module__)
-        for base in type(thing).__mro__
-    )
-
-
-def _is_harmless(kind: type) -> bool:
-    compiled = filter(_is_compiled, kind.__mro__)
-    return purity.is_ours(kind.__module__) or all(map(purity.is_pure_type, compiled))
-
-
 def _root(path: Hashable) -> Hashable:
     while type(path) is tuple:
         path = path[0]
     return path
-
-
-def _is_compiled(kind: type) -> bool:
-    """Whether a class is written in C."""
-    python = kind.__flags__ & _HEAP_TYPE and not kind.__flags__ & _IMMUTABLE_TYPE
-    own_new = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
-    return not python or own_new
-
-
-def is_foreign(thing: type | ModuleType) -> bool:
-    """Whether a class or a module is one that programs leave as it is."""
-    name = thing.__name__ if isinstance(thing, ModuleType) else thing.__module__
-    compiled = isinstance(thing, type) and _is_compiled(thing)
-    return compiled or purity.trust_of(str(name)) is not purity.Trust.PROGRAM or name == "kusari"
-
-
-@functools.lru_cache(1024)
-def _is_transparent(kind: type) -> bool:
-    """Whether all the state of its objects is in attributes, items or parts that are followed."""
-    if purity.is_array_code(kind.__module__):
-        return issubclass(kind, _VALUES) or purity.has_no_state(kind)
-    if purity.is_ours(kind.__module__):
-        return True
-    plain = (object, ModuleType, types.SimpleNamespace, *COLLECTIONS, *_PARTS, *_VALUES, *_INERT)
-    bases = kind.__mro__
-    if any("__getattribute__" in vars(base) for base in bases if not _is_compiled(base)):
-        return False
-    is_field = kind.__name__ == "_tuplegetter"
-    return is_field or all(base in plain for base in bases if _is_compiled(base))
-
-
-def _has_own_code(value: Any) -> bool:
-    """Whether a number, a string or the like is of a class that the program wrote."""
-    return not is_foreign(type(value)) and not isinstance(value, Device)
-
-
-@functools.lru_cache(1024)
-def _has_library_base(kind: type) -> bool:
-    return any(purity.is_ours(base.__module__) for base in kind.__mro__)
-
-
-def serves_library(thing: Any) -> bool:
-    """Whether Kusari's code may read its attributes: it is of one of its classes, or a subclass."""
-    if isinstance(thing, type):
-        return _has_library_base(thing) and not is_foreign(thing)
-    kind: type = type(thing)
-    return _has_library_base(kind) and not isinstance(thing, ModuleType)
-
-
-def _is_member(thing: Any, name: str) -> bool:
-    if isinstance(thing, Variable) and name in ("_array", "_grad", "_loss_scale"):
-        return name == "_array" or is_loose(
-            thing
-        )  # a parameter makes its first gradient when asked
-    if isinstance(thing, FunctionType):
-        return name in _TITLES
-    member = None if isinstance(thing, type) else getattr(type(thing), name, None)
-    return isinstance(member, types.MemberDescriptorType) or member is Variable.name
-
-
-def _names_in(thing: Any) -> list[str]:
-    """Those of its own attributes."""
-    if isinstance(thing, type) and _is_compiled(thing):
-        return []
-    names = [name for name in space_of(thing) or () if type(name) is str]
-    if isinstance(thing, FunctionType):
-        names += _TITLES
-    elif not isinstance(thing, (type, ModuleType)):
-        kind: type = type(thing)
-        names += ["name", "update_rule"] if isinstance(thing, Variable) else slot_names(kind)
-    return names
-
-
-@functools.lru_cache(1024)
-def slot_names(kind: type) -> list[str]:
-    """Those in the ``__slots__`` of a class and its bases."""
-    members = (
-        item for base in kind.__mro__ if not _is_compiled(base) for item in vars(base).items()
-    )
-    return [name for name, member in members if isinstance(member, types.MemberDescriptorType)]
-
-
-def _implicit_names(thing: Any) -> Iterable[str]:
-    """The attributes that are read with no code naming them."""
-    space = space_of(thing) or {}
-    if isinstance(thing, Variable):
-        return _FIELDS
-    if isinstance(thing, type):
-        if _is_compiled(thing):
-            return ()
-        hooks = (name for name, member in space.items() if name[:2] == "__" and callable(member))
-        return [*space.keys() & ("forward", "__call__")] if is_foreign(thing) else list(hooks)
-    if type(thing) is types.SimpleNamespace:  # its == and its repr are C
-        return list(space)
-    registers = (space.get(name) for name in ("_params", "_persistent", "_children"))
-    names = [name for register in registers if type(register) is set for name in sorted(register)]
-    return [*names, *space.keys() & ("_params", "_persistent", "_children")]
-
-
-def _is_found(thing: Any, slot: Slot | None) -> bool:
-    """Arrays and Variables come and go, with the containers that hold them; so do arguments."""
-    if slot is None or isinstance(slot.owner.thing, (set, frozenset)):
-        return False
-    if is_array(thing) or is_loose(thing):
-        return True
-    if slot.owner.found and slot.key != "__class__":
-        return not is_pinned(thing)
-    return _holds_loose(thing, 4)
-
-
-def _holds_loose(thing: Any, depth: int) -> bool:
-    if is_array(thing) or is_loose(thing):
-        return True
-    plain = type(thing) in (list, dict, COLLECTIONS[0]) or isinstance(thing, tuple)
-    if not (depth and plain and len(thing) <= _MOST_ITEMS):
-        return False
-    return any(_holds_loose(each, depth - 1) for _, each in items_of(thing))

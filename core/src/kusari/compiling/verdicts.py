@@ -10,9 +10,9 @@ from kusari.compiling.callbacks import MUTABLE, Behind, behind
 from kusari.compiling.changes import Changes, vet
 from kusari.compiling.functions import is_altered
 from kusari.compiling.interception import Interception
+from kusari.compiling.objects import is_foreign
 from kusari.compiling.places import Access, Slot
 from kusari.compiling.purity import Trust, title_of
-from kusari.compiling.state import is_foreign
 from kusari.optimizer import Optimizer
 from kusari.protocols.link import Link
 from kusari.runtime.containers import leaves_of
