@@ -212,3 +212,11 @@ def test_a_sibling_counts_with_a_grad_that_was_set_but_not_one_that_was_retained
     a.grad = numpy.array(5, "f")
     b.backward()
     assert x.grad.tolist() == [5, 1]
+
+
+@pytest.mark.parametrize("wrap", [numpy.asarray, kusari.Variable])
+def test_a_seed_gradient_is_not_taken_for_retain_grad(wrap):
+    x = kusari.Variable(numpy.array(1, "f"))
+    with pytest.raises(TypeError, match=r"set \.grad"):
+        (x * 2).backward(wrap(numpy.array(5, "f")))
+    assert x.grad is None

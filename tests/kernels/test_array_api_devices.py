@@ -121,8 +121,9 @@ def test_promotion_is_numpys(device, left):
     same(device.send(a).sum(), a.sum())
 
 
+@numpy.errstate(divide="ignore")
 def test_integers_divide_and_refuse_as_numpys_do(device):
-    a, b = numpy.int8([[-128], [7], [0]]), numpy.int8([3, -3])
+    a, b = numpy.int8([[-128], [7], [0]]), numpy.int8([3, -3, 0])
     for name in ("fmod", "remainder", "floor_divide"):
         same(getattr(device.xp, name)(*device.send([a, b])), getattr(numpy, name)(a, b))
     with pytest.raises(ValueError, match="negative"):
@@ -176,6 +177,8 @@ def test_what_a_library_lacks_runs_on_the_host_or_is_refused(offer):
     for kernel in ("inv", "fft"):
         verdict = conformance.check_kernel(device, kernel)
         assert not verdict.failures and set(verdict.served) == {"host"}
+    total = F.sum(device.send(numpy.ones(2))) * 2  # of which NumPy makes a scalar
+    assert f"{total.array:.1f}" == "4.0" and "abc"[device.xp.arange(3)[1] :] == "bc"
     with pytest.raises(TypeError, match="no float16"):
         device.send(numpy.ones(2, "e"))
 

@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 
 import numpy
 import pytest
@@ -53,15 +54,70 @@ def test_a_renumbered_sequential_is_not_loaded_into_other_layers(tmp_path):
         return model
 
     kusari.serializers.save_npz(tmp_path / "file", model := make(True))
-    with pytest.raises(ValueError, match="make the same changes"):
+    with pytest.raises(ValueError, match="the same changes"):
         kusari.serializers.load_npz(tmp_path / "file", make(False))
     kusari.serializers.load_npz(tmp_path / "file", twin := make(True))
     numpy.testing.assert_array_equal(twin(X).array, model(X).array)
     (plain := make(False)).copyparams(model)
     numpy.testing.assert_array_equal(plain(X).array, model(X).array)
     kusari.serializers.save_npz(tmp_path / "file", plain)
-    with pytest.warns(UserWarning, match="load first"):
+    with pytest.raises(ValueError, match="the same changes"):
         kusari.serializers.load_npz(tmp_path / "file", twin)
+    numpy.savez(tmp_path / "chainers.npz", **dict(sorted(plain.state_dict().items())))
+    with pytest.warns(UserWarning, match="load first"):
+        kusari.serializers.load_npz(tmp_path / "chainers.npz", twin)
+
+
+def numbered(values, leading=0):
+    layers = [L.Linear(1, 1, nobias=True, initialW=value) for value in values]
+    return kusari.Sequential(*[F.identity] * leading, *layers)
+
+
+def values_of(model):
+    return [layer.W.array.item() for layer in model if isinstance(layer, kusari.Link)]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4, 12])
+@pytest.mark.parametrize(("saved", "loaded"), itertools.product(range(3), repeat=2))
+def test_leading_functions_do_not_send_weights_to_other_layers(tmp_path, count, saved, loaded):
+    kusari.serializers.save_npz(tmp_path / "file", source := numbered(range(count), saved))
+    model = numbered([-1] * count, loaded)
+    if [x.name for x in source[saved:]] == [x.name for x in model[loaded:]]:
+        kusari.serializers.load_npz(tmp_path / "file", model)
+        assert values_of(model) == list(range(count))
+    else:
+        with pytest.raises(ValueError, match="functions before the first link"):
+            kusari.serializers.load_npz(tmp_path / "file", model)
+        assert values_of(model) == [-1] * count
+
+
+def test_the_first_layers_load_where_their_numbers_agree(tmp_path):
+    kusari.serializers.save_npz(tmp_path / "file", numbered([1, 2, 3], 1))
+    model = numbered([0, 0], 1)
+    kusari.serializers.load_npz(tmp_path / "file", model, ignore_names="2/W")
+    assert values_of(model) == [1, 2]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_keys_that_count_the_layers_are_not_taken_for_chainers(stride):
+    theirs = {f"net.{n * stride}.weight": numpy.full((1, 1), n, "f") for n in range(4)}
+    model = kusari.Chain(net=numbered([9] * 4))
+    with pytest.raises(ValueError, match="wrong layers"):
+        model.load_state_dict(theirs, {key: f"net/{n}/W" for n, key in enumerate(theirs)})
+    names = {key: f"net/{layer.name}/W" for key, layer in zip(theirs, model.net, strict=True)}
+    model.load_state_dict(theirs, names)
+    assert values_of(model.net) == [0, 1, 2, 3]
+    dotted = {key.replace("/", "."): value * 2 for key, value in model.state_dict().items()}
+    model.load_state_dict(dotted, lambda key: key.replace(".", "/"))
+    assert values_of(model.net) == [0, 2, 4, 6]
+
+
+def test_a_parameter_that_an_operator_replaced_is_named():
+    model = kusari.Chain(a=L.Linear(2, 2))
+    optimizer = kusari.optimizers.SGD().setup(model)
+    model.a.W *= 0.5
+    with pytest.raises(TypeError, match="/a/W was replaced by a Variable"):
+        optimizer.update()
 
 
 def test_a_function_may_take_a_childs_place():

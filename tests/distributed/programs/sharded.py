@@ -1,6 +1,7 @@
 """An optimizer with sharded state gives the bits of one without."""
 
 import copy
+import itertools
 import pickle
 import signal
 import warnings
@@ -14,7 +15,7 @@ from training_parts import common_folder
 import kusari
 from kusari import distributed, optimizer_hooks, optimizers
 from kusari.iterators import SerialIterator
-from kusari.serializers.npz import serialize
+from kusari.serializers.npz import NpzDeserializer, serialize
 from kusari.training import StandardUpdater, Trainer, extensions, triggers
 
 
@@ -204,6 +205,95 @@ def check_shards_of_views_and_of_state_that_a_step_adds(comm):
     assert got.keys() == expected.keys()
     for key, value in expected.items():
         numpy.testing.assert_allclose(got[key], value, atol=1e-6)
+
+
+def check_shards_of_views_that_come_late(comm, device):
+    def run(shard_state, before):
+        numpy.random.seed(0)
+        model, x = Stack().to_device(device), device.send(numpy.ones((2, 7), "f"))
+        optimizer = distributed.create_multi_node_optimizer(
+            optimizers.Adam(0.1), comm, shard_state=shard_state
+        ).setup(model)
+        for step in range(4):
+            if step == before:
+                model[1].W.array = model[0].W.array.T
+            optimizer.update(model, x)
+        return model
+
+    for before in (0, 2):
+        assert_alike(comm, run(True, before), run(False, before), 1e-5)
+
+
+def check_a_partial_load_keeps_the_other_shares(comm):
+    def run(shard_state):
+        optimizer = make(comm, shard_state)
+        optimizer.target[1].disable_update()
+        advance(optimizer, 2).gather_state()
+        saved = comm.bcast_obj(serialize(optimizer) if comm.rank == 0 else None)
+        optimizer.target[1].enable_update()
+        advance(optimizer, 2)
+        NpzDeserializer(saved, ignore_names=lambda key: key[:2] in ("1/", "2/")).load(optimizer)
+        optimizer.gather_state()
+        state = serialize(optimizer) if comm.rank == 0 else None
+        return state, serialize(advance(optimizer, 2).target)
+
+    numpy.testing.assert_equal(run(True), run(False))
+
+
+def check_noise_in_a_step_leaves_the_replicas_equal(comm):
+    def jitter(rule, param):
+        param.array += numpy.random.normal(0, 0.01, param.shape).astype("f")
+
+    for shard_state, where in itertools.product((False, True), ("optimizer", "rule", "post")):
+        optimizer = make(comm, shard_state)
+        numpy.random.seed(comm.rank)
+        if where == "optimizer":
+            optimizer.add_hook(optimizer_hooks.GradientNoise(0.1))
+        optimizer.target[0].W.update_rule.add_hook(jitter if where != "optimizer" else lambda *_: 0)
+        if where == "post":
+            optimizer.add_hook(lambda o: jitter(None, o.target[2].W), "jitter", "post")
+        weights = comm.allgather_obj(serialize(advance(optimizer, 3).target))
+        numpy.testing.assert_equal(weights, [weights[0]] * comm.size)
+        assert len(set(comm.allgather_obj(numpy.random.rand()))) == comm.size
+
+
+def check_spectral_normalization_starts_alike(comm):
+    for size in (7, None):
+        layer = kusari.links.Linear(size, 3).add_hook(kusari.link_hooks.SpectralNormalization())
+        optimizer = distributed.create_multi_node_optimizer(optimizers.SGD(), comm).setup(layer)
+        optimizer.update(lambda x, layer=layer: layer(x).sum(), numpy.ones((2, 7), "f"))
+        states = comm.allgather_obj(serialize(pickle.loads(pickle.dumps(layer))))
+        numpy.testing.assert_equal(states, [states[0]] * comm.size)
+
+
+def check_delayed_gradients_follow_their_layers(comm):
+    def run(inserts):
+        numpy.random.seed(0)
+        optimizer = distributed.create_multi_node_optimizer(optimizers.SGD(), comm, True)
+        layers, new = list(model := Stack()), kusari.links.Linear(7, 7, initialW=1)
+        advance(optimizer.setup(model), 1)
+        if inserts:
+            model.insert(0, new)
+        advance(optimizer, 1)
+        assert (new.W.array == 1).all()
+        return [layer.W.array for layer in layers]
+
+    numpy.testing.assert_equal(run(True), run(False))
+
+
+def check_one_process_and_all_resume_each_other(comm):
+    def prepared(together, shuffle):
+        optimizer = make(comm, False)
+        rows = numpy.ones((60 // (comm.size if together else 1), 7), "f")
+        batches = SerialIterator(rows, 2, shuffle=shuffle)
+        return StandardUpdater(batches, optimizer if together else optimizer.actual_optimizer)
+
+    for together, shuffle in itertools.product((False, True), repeat=2):
+        saved, resumed = prepared(together, shuffle), prepared(not together, shuffle)
+        for _ in range(6):
+            saved.update()
+        NpzDeserializer(serialize(saved)).load(resumed)
+        assert resumed.epoch_detail == pytest.approx(saved.epoch_detail)
 
 
 def check_a_share_does_not_load_as_the_whole(comm):

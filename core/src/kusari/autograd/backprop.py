@@ -17,7 +17,8 @@ from kusari.autograd.variable import Variable, as_array, check_gradient
 from kusari.autograd.watches import real
 from kusari.kernels.dispatch import kernels_of
 from kusari.runtime.configuration import using_config
-from kusari.runtime.dtypes import float_limits, is_half
+from kusari.runtime.dtypes import float_limits, is_float, is_half
+from kusari.runtime.registry import is_array
 from kusari.runtime.types import Array
 
 
@@ -145,6 +146,14 @@ def backward_from(
     y: Variable, retain_grad: bool, enable_double_backprop: bool, loss_scale: float | None
 ) -> None:
     """``Variable.backward``"""
+    if (
+        retain_grad is not False
+        and is_array(seed := as_array(retain_grad))
+        and is_float(seed.dtype)
+    ):
+        raise TypeError(
+            "backward: the first argument is retain_grad; to start from a gradient, set .grad"
+        )
     if y._array is None:
         raise MissingSeedGradient("backward: the Variable has no array")
     if y._grad is None and y.size == 1 and y.ndim:
@@ -241,7 +250,7 @@ def grad(
     retain_grad: bool = False,
     enable_double_backprop: bool = False,
     loss_scale: float | None = None,
-) -> list[Variable | None]:
+) -> list[Variable | Any]:
     """The gradient of ``outputs`` for each of ``inputs``; ``None`` where there is no path.
 
     Only the functions between the two run, and by default no ``grad`` attribute changes.

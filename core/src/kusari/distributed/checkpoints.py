@@ -8,6 +8,7 @@ import math
 import numbers
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -279,7 +280,9 @@ class _MultiNodeSnapshot(Checkpointer):
     def _load_masters(self, subject: Any, arrays: dict[str, Any], apart: set[str]) -> None:
         if apart:  # workers' seeds come from those generators
             arrays = {key: x for key, x in arrays.items() if not key.endswith("/dataset_seeds")}
-        serializers.NpzDeserializer(arrays).load(subject)
+        with warnings.catch_warnings():  # the master may have extensions that this rank lacks
+            warnings.filterwarnings("ignore", ".* has keys that were not loaded")
+            serializers.NpzDeserializer(arrays).load(subject)
         if self.saves_trainer:
             subject._recurrent = None  # it belongs to the master's batches
             for name in apart if subject._loaded else ():

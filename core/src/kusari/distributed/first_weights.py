@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any
 
 import numpy
 
 from kusari.distributed.communicator import Communicator
-from kusari.protocols.parameter import Parameter
+from kusari.link_hooks.spectral_normalization import SpectralNormalization
+from kusari.protocols.initializer import fill
+from kusari.protocols.link import Link
+from kusari.runtime.registry import to_host
 from kusari.runtime.types import Array
 from kusari.training import stored
 
@@ -43,8 +46,9 @@ class _Stream:
 class _SharedDraw:
     """Stands in for an initializer until that has been used once. A copy is the plain one."""
 
-    def __init__(self, param: Parameter, stream: _Stream) -> None:
-        self._param, self._initializer, self._stream = weakref.ref(param), param.initializer, stream
+    def __init__(self, holder: Any, name: str, stream: _Stream) -> None:
+        self._holder, self._name, self._stream = weakref.ref(holder), name, stream
+        self._initializer = getattr(holder, name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._initializer, name)
@@ -53,9 +57,9 @@ class _SharedDraw:
         return copy.copy, (self._initializer,)
 
     def __call__(self, array: Array) -> None:
-        param = self._param()
-        if param is not None and param.initializer is self:
-            param.initializer = self._initializer
+        holder = self._holder()
+        if getattr(holder, self._name, None) is self:
+            setattr(holder, self._name, self._initializer)
             self._stream.fill(self._initializer, array)
         else:
             self._initializer(array)
@@ -64,10 +68,31 @@ class _SharedDraw:
 _streams: weakref.WeakKeyDictionary[Communicator, _Stream] = weakref.WeakKeyDictionary()
 
 
-def share_draws(comm: Communicator, params: Iterable[Parameter]) -> None:
-    """Have those of ``params`` that have no array yet draw it from the shared stream."""
+def _spectral_hooks(model: Link) -> Iterator[tuple[Link, SpectralNormalization]]:
+    for link in model.links():
+        for hook in (link._local_link_hooks or {}).values():
+            if isinstance(hook, SpectralNormalization):
+                yield link, hook
+
+
+def share_draws(comm: Communicator, model: Link) -> None:
+    """Have the parameters and singular vectors that have no array yet draw it from the stream."""
     stream = _streams.setdefault(comm, _Stream())
     stream.state = comm.bcast_obj(_state())
-    for param in params:
-        if not param.is_initialized and not isinstance(param.initializer, _SharedDraw):
-            param.initializer = _SharedDraw(param, stream)
+    waiting: list[tuple[Any, str]] = [
+        (p, "initializer") for p in model.params() if not p.is_initialized
+    ]
+    for link, hook in _spectral_hooks(model):
+        waiting += [] if hasattr(link, hook.vector_name) else [(hook, "_initializer")]
+    for holder, name in waiting:
+        if not isinstance(getattr(holder, name), _SharedDraw):
+            setattr(holder, name, _SharedDraw(holder, name, stream))
+
+
+def share_vectors(comm: Communicator, model: Link) -> None:
+    """Give spectral normalization the vectors that it has drawn on rank 0."""
+    own = [getattr(link, hook.vector_name, None) for link, hook in _spectral_hooks(model)]
+    firsts = comm.bcast_obj([None if u is None else to_host(u) for u in own])
+    for u, first in zip(own, firsts, strict=False):
+        if u is not None and first is not None:
+            fill(u, first)

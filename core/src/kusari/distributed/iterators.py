@@ -45,6 +45,8 @@ class _Wrapper(Iterator):
 class Paced(_Wrapper):
     """Counts the epochs of all shards together, and goes on until every rank has run out."""
 
+    _is_paced = True
+
     def __init__(self, iterator: Any, optimizer: Any, total: int) -> None:
         super().__init__(iterator, optimizer.communicator)
         self._optimizers, self.total = [optimizer], max(total, 1)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from kusari.autograd.variable import as_array
-from kusari.distributed import iterators, regrouping, replicas
+from kusari.distributed import iterators, replicas
 from kusari.distributed.communicator import Communicator
-from kusari.distributed.first_weights import share_draws
+from kusari.distributed.draws import CommonDraws, may_draw
+from kusari.distributed.first_weights import share_draws, share_vectors
 from kusari.distributed.normalization import left_out
 from kusari.distributed.overlap import Overlap
 from kusari.distributed.sharding import Shards
@@ -33,6 +34,23 @@ def _common_length(arguments: Iterable[Any]) -> int | None:
     return lengths.pop() if len(lengths) == 1 else None
 
 
+class _Delayed(NamedTuple):
+    """Under double buffering: the next step's gradients and loss scales, by the paths of then."""
+
+    params: replicas.Named
+    gradients: Callable[[], dict[str, Array]]
+    scales: dict[str, Any]
+
+    def for_paths(self, params: replicas.Named) -> tuple[dict[str, Array], dict[str, Any]]:
+        """Both by today's paths, which differ if layers have come or gone."""
+        now, grads = {id(param): path for path, param in params.items()}, self.gradients()
+        paths = {old: now[key] for old in self.scales if (key := id(self.params[old])) in now}
+        return (
+            {new: grads[old] for old, new in paths.items()},
+            {new: self.scales[old] for old, new in paths.items()},
+        )
+
+
 class MultiNodeOptimizer(Optimizer):
     """See :func:`create_multi_node_optimizer`. All other attributes are the actual optimizer's.
 
@@ -52,8 +70,8 @@ class MultiNodeOptimizer(Optimizer):
         self.overlap = communicator.inter_size > 1
         self._order: list[str] = []
         self._equal: dict[str, Parameter] = {}
-        #: Under double buffering: the gradients for the next step, and their loss scales.
-        self._delayed: tuple[Callable[[], dict[str, Array]], dict[str, Any]] | None = None
+        self._delayed: _Delayed | None = None
+        self._may_draw = False
 
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN or name.startswith("__"):
@@ -74,7 +92,8 @@ class MultiNodeOptimizer(Optimizer):
         self._equal, self._delayed = {}, None
         params = replicas.named_params(link)
         replicas.equalize(self.communicator, params)
-        share_draws(self.communicator, params.values())
+        share_vectors(self.communicator, link)
+        share_draws(self.communicator, link)
         return self
 
     def pace(self, iterator: Any) -> Any:
@@ -84,9 +103,6 @@ class MultiNodeOptimizer(Optimizer):
         triggers fire on all ranks at once, and it sets :attr:`batch_size` for each batch.
         """
         return iterators.pace(iterator, self)
-
-    def _serialize_iterator(self, iterator: Any, serializer: AbstractSerializer) -> bool:
-        return regrouping.serialize(iterator, serializer, self.communicator)
 
     def update(self, lossfun: Callable[..., Any] | None = None, *args: Any, **kwds: Any) -> None:
         """Take one step on all ranks; with ``lossfun``, first compute the gradients."""
@@ -120,11 +136,21 @@ class MultiNodeOptimizer(Optimizer):
         if not self.double_buffering:
             mean.apply()
         else:
-            self._delayed = mean.gradients, mean.scales
+            self._delayed = _Delayed(params, mean.gradients, mean.scales)
             if delayed is None:
                 return
-            replicas.set_gradients(params, delayed[0](), delayed[1], self.zero_fill)
-        self.actual_optimizer.update()
+            replicas.set_gradients(params, *delayed.for_paths(params), self.zero_fill)
+        self._step()
+
+    def _step(self) -> None:
+        if not self._may_draw or self.communicator.size == 1:
+            return self.actual_optimizer.update()
+        draws, shards = CommonDraws(self.communicator, self), getattr(self, "_shards", None)
+        with (
+            draws,
+            contextlib.nullcontext() if shards is None else shards.drawing_apart_from(draws),
+        ):
+            return self.actual_optimizer.update()
 
     def _equalize(self, share: bool = False) -> tuple[replicas.Named, bool | None]:
         """The parameters, made equal; and whether that changed them, or ``None`` if none is new."""
@@ -132,13 +158,14 @@ class MultiNodeOptimizer(Optimizer):
         shaped = {path: param for path, param in params.items() if param.is_initialized}
         settled = {path for path, param in shaped.items() if self._equal.get(path) is param}
         own = len(settled) < len(shaped), len(shaped) < len(params)
-        new, lazy = comm._sums.numbers("the optimizer's update", own)
-        changed = None
+        draws = not share and may_draw(self.actual_optimizer)
+        new, lazy, drawing = comm._sums.numbers("the optimizer's update", (*own, draws))
+        self._may_draw, changed = bool(drawing), None
         if new:
             changed = replicas.equalize(comm, params, settled)
             self._equal = {path: param for path, param in params.items() if param.is_initialized}
         if lazy and share:
-            share_draws(comm, params.values())
+            share_draws(comm, self.target)
         return params, changed
 
     def _factor(self, size: float | None, stale: bool | None) -> float | None:
@@ -184,7 +211,7 @@ class MultiNodeOptimizer(Optimizer):
     def wait(self) -> None:
         """Under double buffering, wait until the latest gradients have been summed."""
         if self._delayed is not None:
-            self._delayed[0]()
+            self._delayed.gradients()
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         """Save or load the actual optimizer, and the gradients that double buffering holds."""
@@ -195,22 +222,21 @@ class MultiNodeOptimizer(Optimizer):
             self._equal, self._delayed = {}, None
         if not self.double_buffering:
             return
-        scales = None if self._delayed is None else self._delayed[1]
+        params = replicas.named_params(self.target)
+        held, scales = ({}, None) if self._delayed is None else self._delayed.for_paths(params)
         with contextlib.suppress(KeyError):  # the run that saved it had no double buffering
             scales = stored.document(serializer, "delayed_scales", scales)
         if scales is not None:
-            held = {} if self._delayed is None else self._delayed[0]()
             grads = {path: serializer("delayed" + path, held.get(path)) for path in scales}
             if loading:
-                params = replicas.named_params(self.target)
                 grads = {path: params[path].device.send(grad) for path, grad in grads.items()}
-                self._delayed = lambda: grads, scales
+                self._delayed = _Delayed(params, lambda: grads, scales)
 
 
 _OWN = {
     *vars(MultiNodeOptimizer),
     *("actual_optimizer", "communicator", "double_buffering", "zero_fill", "batch_size"),
-    *("overlap", "_equal", "_delayed", "_order"),
+    *("overlap", "_equal", "_delayed", "_order", "_may_draw"),
 }
 
 

@@ -7,7 +7,8 @@ parameters, and gets the others from their owners. So who owns what has no beari
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ import numpy
 
 from kusari.distributed import replicas
 from kusari.distributed.communicator import Communicator
+from kusari.distributed.draws import CommonDraws
 from kusari.kernels.dispatch import kernels_of
 from kusari.optimizer.gradient_method import GradientMethod
 from kusari.optimizer.kernel_rule import step_all
@@ -37,10 +39,28 @@ def in_parts() -> Iterator[None]:
         _in_parts.reset(token)
 
 
-def _memory(param: Parameter) -> int:
+def _on_one_memory(params: list[Parameter]) -> list[list[Parameter]]:
     """Views of one array have one owner, or else each one's step would undo the other's."""
-    base = getattr(param._array, "base", None)
-    return id(param._array if base is None else base)
+    groups, spans = defaultdict[Any, list[Parameter]](list), []
+    bases = []  # kept, so that no id is used twice
+    for param in params:
+        device, array = param.device, param._array
+        array = array if device.fallback_device is None else device.unwrap(array)
+        if isinstance(array, numpy.ndarray):
+            spans.append((numpy.lib.array_utils.byte_bounds(array), param))
+        else:
+            bases.append(array if (base := getattr(array, "base", None)) is None else base)
+            groups[id(bases[-1])].append(param)
+    start = end = 0
+    for (low, high), param in sorted(spans, key=lambda each: each[0]):
+        start, end = low if low >= end else start, max(end, high)
+        groups["host", start].append(param)
+    return list(groups.values())
+
+
+def _let_go(rules: Iterable[UpdateRule]) -> None:
+    for rule in rules:
+        rule._state, rule._state_device, rule._fp32_param = None, ELSEWHERE, None
 
 
 class Shards:
@@ -50,6 +70,7 @@ class Shards:
         self._optimizer, self._comm = optimizer, comm
         self._owners: dict[UpdateRule, int] = {}
         self._is_gathered = False
+        self._draws: CommonDraws | None = None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -60,10 +81,6 @@ class Shards:
     def _others(self) -> list[UpdateRule]:
         return [rule for rule, rank in self._owners.items() if rank != self._comm.rank]
 
-    def _drop_others(self) -> None:
-        for rule in self._others():
-            rule._state, rule._state_device, rule._fp32_param = None, ELSEWHERE, None
-
     def _rules(self) -> dict[str, UpdateRule]:
         rule_of = self._optimizer._rule_finder()
         return {
@@ -72,20 +89,35 @@ class Shards:
 
     def _assign(self, params: list[Parameter], moving: list[Parameter]) -> None:
         """Give each new one, largest first, to the rank that has least."""
-        owners, loads = self._owners, [0] * self._comm.size
+        owners, loads, groups = self._owners, [0] * self._comm.size, _on_one_memory(moving)
+        for group in groups:
+            if len({owners[p.update_rule] for p in group if p.update_rule in owners}) > 1:
+                self.gather(True)  # they were tied after their first step
+                for param in group:
+                    owners.pop(param.update_rule, None)
         owned = [param for param in params if param.update_rule in owners]
         for param in owned:
             loads[owners[param.update_rule]] += param.size
-        homes = {_memory(param): owners[param.update_rule] for param in owned}
+        group_of = {id(param): id(group) for group in groups for param in group}
+        homes = {group_of.get(id(param)): owners[param.update_rule] for param in owned}
         new = sorted((p for p in moving if p.update_rule not in owners), key=lambda p: -p.size)
         ranks = []
         for param in new:
-            ranks.append(homes.setdefault(_memory(param), loads.index(min(loads))))
+            ranks.append(homes.setdefault(group_of[id(param)], loads.index(min(loads))))
             loads[ranks[-1]] += param.size
         if new:  # what lies on one buffer may differ between the ranks
             owners.update(
                 zip((p.update_rule for p in new), self._comm.bcast_obj(ranks), strict=True)
             )
+
+    @contextlib.contextmanager
+    def drawing_apart_from(self, draws: CommonDraws) -> Iterator[None]:
+        """Have the rules draw outside of ``draws``, or all owners would get the same noise."""
+        self._draws = draws
+        try:
+            yield
+        finally:
+            self._draws = None
 
     def step(self, params: list[Parameter]) -> None:
         """``step_all``, by all ranks together."""
@@ -93,10 +125,14 @@ class Shards:
         moving = [p for p in trained if p.update_rule is not None and p._array is not None]
         self._assign(params, moving)
         self._is_gathered, others = False, set(self._others())
-        self._drop_others()
+        _let_go(others)
         for rule in others.intersection(param.update_rule for param in moving):
             rule.t += 1
+        if self._draws is not None:
+            self._draws.__exit__()
         step_all(param for param in params if param.update_rule not in others)
+        if self._draws is not None:
+            self._draws.__enter__()
         for bucket in replicas.buckets(moving, replicas.BUCKET_SIZE):
             self._share(sorted(bucket, key=lambda param: self._owners[param.update_rule]))
 
@@ -138,25 +174,34 @@ class Shards:
         loading, rules = isinstance(serializer, Deserializer), self._rules()
         stored.keep_for_undo(serializer, self)
         owners = {path: self._owners[rule] for path, rule in rules.items() if rule in self._owners}
-        if loading:
-            owners = {}
         if _in_parts.get():
-            with contextlib.suppress(KeyError):  # the run that saved it was not sharded
-                owners = stored.document(serializer, "_owners", owners)
+            shares = None  # if the run that saved it was not sharded
+            with contextlib.suppress(KeyError):
+                shares = stored.document(serializer, "_owners", None if loading else owners)
+            if loading and shares is not None:
+                return self._load_share(rules, shares, lambda: plain(serializer))
         elif not (loading or self._is_gathered or set(owners.values()) <= {self._comm.rank}):
             raise RuntimeError(
                 "cannot save an optimizer whose state is sharded: call its gather_state() on all "
                 "ranks first, or use multi_node_snapshot or the checkpointer"
             )
-        if not loading:
-            return plain(serializer)
+        plain(serializer)
+        if loading:  # what the file did not give is still with its owner
+            lacking = [rule for rule in self._others() if rule._state is None and rule.t]
+            self._is_gathered = not lacking
+            _let_go(lacking)
+        return None
+
+    def _load_share(
+        self, rules: dict[str, UpdateRule], owners: dict[str, int], load: Callable[[], None]
+    ) -> None:
         self._owners = {rules[path]: rank for path, rank in owners.items() if path in rules}
         self._is_gathered, absent = False, [rule for rule in self._others() if rule.enabled]
         try:
             for rule in absent:
                 rule.enabled = False  # only such a one may have a count and no state
-            plain(serializer)
+            load()
         finally:
             for rule in absent:
                 rule.enabled = True
-        self._drop_others()
+        _let_go(self._others())

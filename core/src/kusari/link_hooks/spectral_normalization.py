@@ -26,6 +26,10 @@ from kusari.runtime.shapes import as_int
 from kusari.runtime.types import Array
 
 
+def _fill_with_noise(u: Array) -> None:
+    u[...] = numpy.random.normal(size=u.shape)
+
+
 class SpectralNormalization(WeightHook):
     """Has a link use ``W / sigma``, where ``sigma`` is the largest singular value of ``W``.
 
@@ -73,6 +77,8 @@ class SpectralNormalization(WeightHook):
         self.use_gamma, self.factor = use_gamma, factor
         self.vector_name = f"{weight_name}_u"
 
+    _initializer = staticmethod(_fill_with_noise)
+
     @property
     def _added_names(self) -> list[str]:
         return [self.vector_name, "gamma"] if self.use_gamma else [self.vector_name]
@@ -101,7 +107,7 @@ class SpectralNormalization(WeightHook):
         W = getattr(link, self.weight_name)
         if not W.size or W.ndim <= self.axis:
             raise ValueError(f"SpectralNormalization: expected a weight with rows, got {W.shape}")
-        u = numpy.random.normal(size=W.shape[self.axis]).astype(W.dtype)
+        self._initializer(u := numpy.empty(W.shape[self.axis], W.dtype))
         link.add_persistent(self.vector_name, W.device.send(u))
         if self.use_gamma:
             matrix = W.device.to_host(self.reshape_W(W.array).array).astype(numpy.float64)

@@ -66,7 +66,9 @@ class FilterBank(Link):
             self.W = Parameter(weight_initializer(initialW))
             if in_channels is not None:
                 self._initialize_params(in_channels)
-            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_channels)
+            self.b: Parameter | Any = (
+                None if nobias else Parameter(bias_initializer(initial_bias), out_channels)
+            )
 
     def _window_size(self) -> Shape:
         return per_axis(type(self).__name__, "ksize", self.ksize, self._spatial_axes, 1)

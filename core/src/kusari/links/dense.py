@@ -152,7 +152,9 @@ class SimplifiedDropconnect(Link):
             self.W = Parameter(weight_initializer(initialW))
             if in_size is not None:
                 self._initialize_params(in_size)
-            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_size)
+            self.b: Parameter | Any = (
+                None if nobias else Parameter(bias_initializer(initial_bias), out_size)
+            )
 
     def _initialize_params(self, in_size: int) -> None:
         self.W.initialize((self.out_size, in_size))

@@ -54,7 +54,9 @@ class Linear(Quantizable):
             self.W = Parameter(weight_initializer(initialW))
             if in_size is not None:
                 self._initialize_params(in_size)
-            self.b = None if nobias else Parameter(bias_initializer(initial_bias), out_size)
+            self.b: Parameter | Any = (
+                None if nobias else Parameter(bias_initializer(initial_bias), out_size)
+            )
 
     @classmethod
     def from_params(cls, W: Any, b: Any = None, nobias: bool = False) -> Self:

@@ -27,7 +27,7 @@ class LazyBiasFilters(Link):
         self.stride = per_axis(type(self).__name__, "stride", stride, 2, 1)
         with self.init_scope():
             self.W = Parameter(weight_initializer(initialW))
-            self.b = None if nobias else Parameter(bias_initializer(initial_bias))
+            self.b: Parameter | Any = None if nobias else Parameter(bias_initializer(initial_bias))
 
 
 class DepthwiseConvolution2D(LazyBiasFilters):

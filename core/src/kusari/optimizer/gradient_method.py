@@ -111,11 +111,20 @@ class GradientMethod(Optimizer):
 
     def _adopt(self, params: list[Parameter]) -> None:
         if len(params) != len(self._members) or not all(map(operator.is_, params, self._members)):
+            self._refuse_strangers()
             known, late = set(map(id, self._members)), set(map(id, self._adopted))
             new = [param for param in params if id(param) not in known and self._may_adopt(param)]
             self._members = params
             self._adopted = [*(each for each in params if id(each) in late), *new]
             self._install([(param, self._new_rule(param)) for param in new])
+
+    def _refuse_strangers(self) -> None:
+        for path, param in self.target.namedparams():
+            if not hasattr(param, "update_rule"):
+                raise TypeError(
+                    f"update: the parameter {path} was replaced by a {type(param).__name__}, as "
+                    "by `link.W *= 2`; to change its values, write into its .array"
+                )
 
     def _may_adopt(self, param: Parameter) -> bool:
         """For a parameter that came after ``setup``: unless the user chose its rule, or none."""

@@ -258,6 +258,12 @@ class Link(DeviceResident):
     def _named_children(self) -> list[tuple[str, Link]]:
         return []
 
+    def _saved_children(self) -> list[tuple[str, Link]]:
+        return self._named_children()
+
+    def _check_foreign_keys(self, sources: dict[str, str]) -> None:
+        """Raise if the children cannot be meant, given another framework's key for each."""
+
     def children(self) -> Iterator[Link]:
         """The links directly below it."""
         return iter(())
@@ -469,7 +475,7 @@ class Link(DeviceResident):
             attributes[name] = (
                 self.device.send(stored) if held is None and is_array(stored) else stored
             )
-        for name, child in self._named_children():
+        for name, child in self._saved_children():
             child.serialize(serializer[name])
 
     def state_dict(self) -> dict[str, Any]:

@@ -93,6 +93,17 @@ def _store(new: Any, link: Link, name: str) -> None:
         vars(link)[name] = link.device.send(new) if old is None else type(old)(new.item())
 
 
+def _check_foreign_keys(root: Link, renamed: list[tuple[str, str]]) -> None:
+    below = defaultdict[str, dict[str, str]](dict)
+    for key, own in renamed:
+        if isinstance(key, str) and not key.replace(".", "/").endswith(own.rpartition("/")[2]):
+            parts = own.split("/")
+            for depth, child in enumerate(parts[:-1]):
+                below["/" + "/".join(parts[:depth])].setdefault(child, key)
+    for path, link in root.namedlinks() if below else ():
+        link._check_foreign_keys(below.get(path, {}))
+
+
 def load(root: Link, state: Mapping[str, Any], keys: Keys, strict: bool) -> LoadReport:
     """Do what ``Link.load_state_dict`` says."""
     known, unexpected = places(root), []
@@ -110,6 +121,8 @@ def load(root: Link, state: Mapping[str, Any], keys: Keys, strict: bool) -> Load
             f"load_state_dict: {_listed('missing', missing)}{_listed('unexpected', unexpected)}"
             "Nothing was loaded."
         )
+
+    _check_foreign_keys(root, [each[:2] for tied in sources.values() for each in tied])
 
     def read(key: str, own: str, convert: Callable[[Any], Any]) -> Any:
         return _fitted(key, convert(as_array(state[key])), *known[own])

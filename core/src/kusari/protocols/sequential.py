@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
@@ -119,21 +120,56 @@ class Sequential(ChainList):
         own = self._numbering()
         if isinstance(serializer, Deserializer):
             self._require_same_length(keys := serializer.stored_keys())
-            if keys.get("numbering") and serializer("numbering", "") != own:
-                raise ValueError(
-                    "Sequential: the file is of one in which layers were replaced or inserted, "
-                    "which renumbers them; make the same changes to this one before loading"
-                )
-            if "numbering" not in keys and own != self._appended()._numbering():
-                warnings.warn(
-                    "Sequential: its layers were replaced or inserted, which renumbers them. The "
-                    "weights go to the wrong layers, unless an older Kusari or Chainer saved this "
-                    "file after the same changes; load first, and change the layers afterwards",
-                    stacklevel=2,
-                )
-        elif own != self._appended()._numbering():
-            serializer("numbering", own)
+            if keys.get("numbering"):
+                self._require_numbering(serializer("numbering", "").split(), keys)
+            elif "numbering" not in keys and own != _plain_numbering(len(own)):
+                self._doubt_numbering(keys)
+        elif not own == _plain_numbering(len(own)) == self._appended()._numbering():
+            serializer("numbering", " ".join(own))
         super().serialize(serializer)
+
+    def _saved_children(self) -> list[tuple[str, Link]]:
+        """In the order of the layers, which a file that keeps the order of its keys then shows."""
+        places = {id(layer): place for place, layer in enumerate(self._layers)}
+        return sorted(self._named_children(), key=lambda each: places.get(id(each[1]), len(self)))
+
+    def _require_numbering(self, stored: list[str], keys: dict[str, bool]) -> None:
+        wanted = {key.partition("/")[0] for key, readable in keys.items() if readable}
+        own = self._numbering()
+        if any(key in own and own.index(key) != stored.index(key) for key in wanted & {*stored}):
+            raise ValueError(
+                "Sequential: the file numbers the links in another way. That depends on the "
+                "functions before the first link, and on which layers were replaced or inserted; "
+                "load it into a Sequential with the same changes, and change that afterwards"
+            )
+
+    def _doubt_numbering(self, keys: dict[str, bool]) -> None:
+        """For a file that does not state its numbering, where this one's is not the plain one."""
+        own, plain = self._numbering(), _plain_numbering(len(self._children))
+        order = [head for head in dict.fromkeys(k.partition("/")[0] for k in keys) if head in own]
+        if order == [key for key in plain if key in order] != sorted(order, key=int):
+            self._require_numbering(plain, keys)
+        elif own != self._appended()._numbering():
+            warnings.warn(
+                "Sequential: its layers were replaced or inserted, which renumbers them. The "
+                "weights go to the wrong layers, unless an older Kusari or Chainer saved this "
+                "file after the same changes; load first, and change the layers afterwards",
+                stacklevel=3,
+            )
+
+    def _check_foreign_keys(self, sources: dict[str, str]) -> None:
+        places = {
+            key: [int(part) for part in source.split(".") if part.isdecimal()]
+            for key, source in sources.items()
+        }
+        in_layers = [key for key in self._numbering() if key in places]
+        rising = [places[key] for key in sorted(in_layers, key=int)]
+        if in_layers != sorted(in_layers, key=int) and all(map(operator.lt, rising, rising[1:])):
+            raise ValueError(
+                "load_state_dict: these weights would go to the wrong layers, as a Sequential's "
+                f"links have the keys {', '.join(self._numbering())}, in the order of its layers; "
+                "map each key to its layer's .name"
+            )
 
     def copyparams(self, link: Any, copy_persistent: bool = True) -> None:
         is_alike = isinstance(link, Sequential) and len(link._children) == len(self._children)
@@ -145,10 +181,10 @@ class Sequential(ChainList):
         for layer, source in zip(own, other, strict=True):
             layer.copyparams(source, copy_persistent)
 
-    def _numbering(self) -> str:
+    def _numbering(self) -> list[str]:
         """The key of each link, in the order of the layers."""
         numbers = {id(child): number for number, child in enumerate(self._children)}
-        return " ".join(str(numbers.get(id(x))) for x in self._layers if isinstance(x, Link))
+        return [str(numbers.get(id(x))) for x in self._layers if isinstance(x, Link)]
 
     def _appended(self) -> Sequential:
         """One of the same form, whose layers were added in their order."""
@@ -184,6 +220,11 @@ class Sequential(ChainList):
         twins = dict(zip(map(id, self._children), twin._children, strict=True))
         twin._layers = [twins[id(each)] if id(each) in twins else copy.copy(each) for each in self]
         return twin
+
+
+def _plain_numbering(count: int) -> list[str]:
+    """That of so many links that were appended, with no function before the first."""
+    return [str(-position % count) for position in range(count)]
 
 
 def _saves_by_itself(link: Link) -> bool:

@@ -22,7 +22,8 @@ name = "kusari-$name"
 version = "0.1.0"
 description = "A Kusari backend on $namespace"
 requires-python = ">=3.11"
-dependencies = []  # your array library; not Kusari, which is on no index
+# Add your array library, but not Kusari, which is on no index.
+dependencies = ["scipy"]  # for the special functions, on the host
 
 [project.entry-points."kusari.plugins"]
 $name = "kusari_$name"
@@ -45,7 +46,7 @@ class Device(ArrayApiDevice):
     name = "@$name"
 
     def load(self) -> Any:
-        import $namespace as xp
+        $imports as xp
 
         # Your own kernels go here. Those that you leave out are inherited.
         self.table["neg"] = self.lift(xp.negative)
@@ -102,6 +103,8 @@ def write_plugin(name: str, namespace: str) -> Path:
     taken = {each.lstrip("@") for each in prefixes} | {each.name for each in plugins().records}
     if name in taken or importlib.util.find_spec(f"kusari_{name}"):
         raise ValueError(f"the name {name!r} is taken")
+    parent, _, last = namespace.rpartition(".")  # that may be an attribute, and no module
+    imports = f"from {parent} import {last}" if parent else f"import {last}"
     folder = Path(f"kusari-{name}")
     folder.mkdir()
     files = {
@@ -112,7 +115,7 @@ def write_plugin(name: str, namespace: str) -> Path:
     try:
         for path, text in files.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            text = Template(text).substitute(name=name, namespace=namespace)
+            text = Template(text).substitute(name=name, namespace=namespace, imports=imports)
             (folder / path).write_text(text, "utf-8")
     except BaseException:
         shutil.rmtree(folder)

@@ -16,6 +16,7 @@ from kusari.runtime import default_device as default
 from kusari.runtime.configuration import this_thread
 from kusari.runtime.device import Device
 from kusari.runtime.registry import get_device
+from kusari.training import regrouping
 from kusari.training.accumulation import accumulate_by, as_arguments
 
 if TYPE_CHECKING:
@@ -219,13 +220,9 @@ class StandardUpdater(Updater):
 
     def serialize(self, serializer: AbstractSerializer) -> None:
         spanning = [each for each in self._optimizers.values() if hasattr(type(each), "pace")]
-        self._regrouped = False
+        self._regrouped, comm = False, spanning[0].communicator if spanning else None
         for name, iterator in self._iterators.items():
-            part = serializer[f"iterator:{name}"]
-            if spanning:
-                self._regrouped |= spanning[0]._serialize_iterator(iterator, part)
-            else:
-                iterator.serialize(part)
+            self._regrouped |= regrouping.serialize(iterator, serializer[f"iterator:{name}"], comm)
         for name, optimizer in self._optimizers.items():
             optimizer.target.serialize(serializer[f"model:{name}"])
             optimizer.serialize(serializer[f"optimizer:{name}"])

@@ -25,18 +25,24 @@ current = _Current()
 class SimArray:
     """An array on the simulated device number ``index``."""
 
-    __slots__ = ("__weakref__", "_values", "index")
+    __slots__ = ("__weakref__", "_base", "_values", "index")
     __array_ufunc__ = None
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, values: numpy.ndarray[Any, Any], index: int) -> None:
         self._values = values
         self.index = index
+        self._base: SimArray | None = None
 
     shape = property(lambda self: self._values.shape)
     dtype = property(lambda self: self._values.dtype)
     ndim = property(lambda self: self._values.ndim)
     size = property(lambda self: self._values.size)
+
+    @property
+    def base(self) -> Any:
+        """For a view, the array that has its memory: the same object for all views of that."""
+        return call(operator.attrgetter("base"), self) if self._base is None else self._base
 
     def get(self) -> numpy.ndarray[Any, Any]:
         """A copy on the host."""
@@ -88,7 +94,12 @@ class _Operands:
             for operand in self.seen:
                 if operand._values is value:
                     return operand
-            return SimArray(numpy.asarray(value), (self.seen[0] if self.seen else current).index)
+            array = SimArray(numpy.asarray(value), (self.seen[0] if self.seen else current).index)
+            if isinstance(base := value.base, numpy.ndarray):
+                roots = (each if each._base is None else each._base for each in self.seen)
+                known = next((each for each in roots if each._values is base), None)
+                array._base = SimArray(base, array.index) if known is None else known
+            return array
         if isinstance(value, (tuple, list)):
             return (list if isinstance(value, list) else tuple)(map(self.wrap, value))
         return value

@@ -9,7 +9,7 @@ from kusari.extend import Backend, Shape, hookimpl
 from kusari_native.array_api import ArrayApiDevice
 
 KUSARI_API = 1
-SPECIAL = "erf erfc erfcx erfinv ndtr ndtri log_ndtr gammaln digamma zeta"
+SPECIAL = "erf erfc erfcx erfinv ndtri log_ndtr gammaln digamma zeta"
 
 
 class TorchDevice(ArrayApiDevice):
@@ -25,6 +25,8 @@ class TorchDevice(ArrayApiDevice):
             return torch.rand(shape, generator=generator, dtype=torch.float32)
 
         self.table["random_uniform"] = self.lift(random_uniform)
+        # PyTorch's own ndtr rounds the left tail to 0.
+        self.table["ndtr"] = self.lift(lambda x: torch.special.erfc(-x * 0.5**0.5) / 2)
         for name in SPECIAL.split():
             self.table[name] = self.lift(getattr(torch.special, name))
         return array_api_compat.torch

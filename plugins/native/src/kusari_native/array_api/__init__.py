@@ -41,9 +41,10 @@ class ArrayApiDevice(Device):
 
     def to_numpy(self, value: Any) -> Array:
         """Read one of the library's arrays. One that is not in host memory needs an override."""
+        value = self._xp.library.asarray(value, copy=True)  # neither read-only nor a scalar
         if not hasattr(value, "__dlpack__"):
             raise NotImplementedError(f"the arrays of {self} have no DLPack; override to_numpy")
-        return numpy.from_dlpack(self._xp.library.asarray(value, copy=True))  # not read-only
+        return numpy.from_dlpack(value)
 
     def lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Make a kernel of a function on the library's arrays, which must not write into them.

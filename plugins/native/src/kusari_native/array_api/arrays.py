@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -121,12 +122,14 @@ class Wrapped:
 
     T = property(transpose)
     strides = property(lambda self: tuple(n * self.dtype.itemsize for n in self.layout.strides))
-    real = property(
-        lambda self: (
-            self.xp.wrap(self.xp.library.real(self.value)) if self.dtype.kind == "c" else self
-        )
-    )
-    imag = property(lambda self: self.xp.wrap(self.xp.library.imag(self.value)))
+    real = property(lambda self: self._part("real") if self.dtype.kind == "c" else self)
+    imag = property(lambda self: self._part("imag"))
+
+    def _part(self, name: str) -> Wrapped:
+        """It is no view, so a write is refused."""
+        part = self.xp.wrap(getattr(self.xp.library, name)(self.value))
+        part.layout.flags.writeable = False
+        return part
 
     def __len__(self) -> int:
         return len(self.layout)
@@ -142,6 +145,12 @@ class Wrapped:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.get())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.get(), spec) if spec else repr(self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"an array on {self.xp.device} does not convert to NumPy implicitly")

@@ -168,6 +168,10 @@ class Namespace:
         values = [self._operand(x, dtype) for x, dtype in zip(operands, dtypes, strict=True)]
         if name == "power" and result.kind == "i" and lib.any(values[1] < 0):
             raise ValueError("pow: integers have no negative integer powers")
+        by_zero = None
+        if name in ("floor_divide", "remainder", "fmod") and result.kind in "iu":
+            by_zero = values[1] == 0  # for which NumPy gives 0
+            values[1] = lib.where(by_zero, lib.ones_like(values[1]), values[1])
         if name == "fmod" and result.kind in "iu":  # which the standard lacks
             (a, b), rest = values, lib.remainder(*values)
             y = lib.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
@@ -176,6 +180,7 @@ class Namespace:
             y = lib.where(values[0] < 0, -size, size)
         else:
             y = getattr(lib, _RENAMED.get(name, name.replace("arc", "a")))(*values)
+        y = y if by_zero is None else lib.where(by_zero, lib.zeros_like(y), y)
         return self.wrap(y).astype(result, copy=False)
 
     def _reduce(

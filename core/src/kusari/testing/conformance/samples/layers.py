@@ -10,7 +10,7 @@ import numpy
 
 from kusari.runtime.types import Array
 from kusari.testing.conformance.registry import Draw, Sample, Wide, reference, samples
-from kusari.testing.conformance.samples.primitives import SHAPES, equal_shapes
+from kusari.testing.conformance.samples.primitives import SHAPES, equal_shapes, tails
 
 Calls = Iterator[Any]
 _MANY = SHAPES[3]  # so many values that no two draws are equal by chance
@@ -27,10 +27,13 @@ def _finite(draw: Draw) -> Calls:
     yield (numpy.array([0, 30, -30, 200, -200.0]),)
 
 
-_with_parameter("leaky_relu", 0.25, -0.5)
+_with_parameter("leaky_relu", 0.25, -0.5, 2.0)
 _with_parameter("elu", 1.5)
 _with_parameter("softplus", 2.0)
 _with_parameter("gelu", False, True)
+samples("leaky_relu_grad")(lambda draw: [(numpy.array([0, -0.0]), draw(2), 0.25)])
+tails("softplus", -30, -10, rest=(2.0,))
+tails("elu", -1e-10, -(2**-12), rest=(1.5,))
 
 _ROWS = (((4, 7), 1), ((3, 2100), 1), ((2, 5, 3, 4), 1), ((2, 3, 40), 2), ((6,), 0), ((0, 3), 1))
 
@@ -159,6 +162,7 @@ def _verify_uniform(args: tuple[Any, ...], results: list[Array]) -> None:
     _require(((values >= 0) & (values < 1)).all(), "values outside [0, 1)")
     _require(all(_is_plausible_share(values < p, p) for p in (0.1, 0.5)), "not uniform")
     _require(_is_plausible_share(numpy.diff(values.ravel()) > 0, 0.5), "not independent")
+    _require(values.size < 1000 or len(numpy.unique(values)) > 0.9 * values.size, "too few bits")
 
 
 @samples("random_uniform")
@@ -183,6 +187,7 @@ def _dropout(draw: Draw) -> Calls:
 @samples("apply_mask")
 def _apply_mask(draw: Draw) -> Calls:
     yield from ((draw(*shape), draw.mask(*shape), 1.25) for shape in SHAPES)
+    yield numpy.array([math.inf, math.nan, math.inf]), numpy.array([False, False, True]), 1.25
 
 
 def _parameter_lists(draw: Draw, states: int) -> Iterator[list[list[Array]]]:

@@ -13,7 +13,7 @@ from kusari.runtime.containers import mapped
 from kusari.runtime.dtypes import float_limits
 from kusari.runtime.types import Array
 from kusari.testing.conformance.registry import REFERENCES, Draw, Sample, samples
-from kusari.testing.conformance.samples.primitives import EDGES, SHAPES, Calls
+from kusari.testing.conformance.samples.primitives import EDGES, SHAPES, Calls, tails
 
 _SMALL = SHAPES[:4]
 _NUMPY = """
@@ -107,6 +107,23 @@ def _edges(draw: Draw) -> Calls:
 @samples("rint")
 def _halves(draw: Draw) -> Calls:
     yield (numpy.arange(-3, 3) + 0.5,)
+
+
+tails("erfc", 3, 6, 8)
+tails("ndtr", -3, -6, -9)
+tails("erfcinv", 1e-4, 1e-7)
+tails("ndtri", 1e-4, 1e-7)
+
+
+@samples("slogdet")
+def _tiny_determinant(draw: Draw) -> Calls:
+    yield (numpy.eye(20) * 2**-10,)
+
+
+@samples("hypot")
+def _huge(draw: Draw) -> Calls:
+    yield numpy.array([3 * 2.0**10]), numpy.array([4 * 2.0**10])
+    yield numpy.array([3e30], "f"), numpy.array([4e30], "f")
 
 
 @samples("log_ndtr")

@@ -11,7 +11,7 @@ import numpy
 from kusari.errors import IndexOutOfRange
 from kusari.runtime.dtypes import float_limits
 from kusari.runtime.types import Array, Shape
-from kusari.testing.conformance.registry import DTYPE, REFERENCES, Draw, Sample, samples
+from kusari.testing.conformance.registry import DTYPE, REFERENCES, Draw, Sample, reference, samples
 
 Calls = Iterator[Any]
 
@@ -90,6 +90,16 @@ def _positive_operands(draw: Draw) -> Calls:
     yield draw(9), 2
 
 
+@samples("div")
+def _division_by_zero(draw: Draw) -> Calls:
+    yield EDGES[:, None], EDGES
+
+
+@samples("equal", "not_equal")
+def _nearly_equal(draw: Draw) -> Calls:
+    yield numpy.array([0, 1, 2**40]), numpy.array([0, 0, 2**40 + 1])
+
+
 @samples("floor_divide")
 def _floor_divide(draw: Draw) -> Calls:
     yield numpy.array([[3.25], [-3.25], [0]]), numpy.array([0.5, -2])
@@ -119,26 +129,27 @@ def _positive_values(draw: Draw) -> Calls:
     yield (EDGES,)
 
 
-def _tails(name: str, *values: float) -> None:
+def tails(name: str, *values: float, rest: tuple[Any, ...] = ()) -> None:
     """Add a sample in which each result must have its own digits, however small it is."""
 
     def verify(args: tuple[Any, ...], results: list[Array]) -> None:
-        (x,), (y,) = args, results
+        x, (y,) = args[0], results
         limits = float_limits(x.dtype)
-        exact = REFERENCES[name](x.astype("d")).astype(x.dtype).astype("d")
+        exact = getattr(reference, name)(x.astype("d"), *rest).astype(x.dtype).astype("d")
         share = (4 if x.itemsize == 2 else 200) * float(limits.eps)
         if (y.shape, y.dtype) != (x.shape, x.dtype) or not numpy.allclose(
             y.astype("d"), exact, share, float(limits.tiny)
         ):
             raise AssertionError(f"the result is {y}, not {exact}")
 
-    samples(name)(lambda _: [Sample((numpy.array(values, "d"),), verify=verify)])
+    samples(name)(lambda _: [Sample((numpy.array(values, "d"), *rest), verify=verify)])
 
 
-_tails("exp", -80, -15, 10, 35, 80)
-_tails("expm1", 1e-10, -1e-10, 2**-12)
-_tails("log1p", 1e-10, -1e-10, 2**-12)
-_tails("tanh", -400, -50, 50, 400)
+tails("exp", -80, -15, 10, 35, 80)
+tails("expm1", 1e-10, -1e-10, 2**-12)
+tails("log1p", 1e-10, -1e-10, 2**-12)
+tails("tanh", -400, -50, 50, 400)
+tails("sigmoid", -80, -20, -8, 100)
 
 
 @samples("full")
@@ -167,6 +178,11 @@ def _astype(draw: Draw) -> Calls:
 def equal_shapes(draw: Draw) -> Calls:
     """Two arrays of one shape."""
     yield from ((draw(*shape), draw(*shape)) for shape in SHAPES)
+
+
+@samples("relu_grad")
+def _infinite_gradients(draw: Draw) -> Calls:
+    yield numpy.array([0, 0, 1.0]), numpy.array([math.inf, math.nan, math.inf])
 
 
 @samples("reshape")
@@ -231,6 +247,11 @@ def _reductions(draw: Draw) -> Calls:
     yield from ((draw(), ()), (draw(0, 3), (1,)), (draw(700, 37), (0,)), (EDGES, (0,)))
 
 
+@samples("sum", "mean", "max", "min")
+def _special_rows(draw: Draw) -> Calls:
+    yield numpy.array([[-math.inf] * 2, [math.inf] * 2, [1, math.nan], [math.nan, 1]]), (1,)
+
+
 @samples("sum", "mean")
 def _long_sums(draw: Draw) -> Calls:
     yield draw(9000, 4, low=0.9, high=1.1), (0,)  # a float16 accumulator would stop at 2048
@@ -239,6 +260,7 @@ def _long_sums(draw: Draw) -> Calls:
 @samples("sum")
 def _other_sums(draw: Draw) -> Calls:
     yield from ((draw(0, 3), (0,)), (draw.integers(3, 4, high=9), (1,)))
+    yield draw.integers(2, 3, high=2**55, dtype=numpy.int64), (1,)
 
 
 @samples("argmax", "argmin")

@@ -1,4 +1,4 @@
-"""Resuming an iterator on a rank whose shard of the data is not the one that was saved."""
+"""Resuming an iterator in a process whose shard of the data is not the one that was saved."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import contextlib
 import math
 from typing import Any
 
-from kusari.distributed.communicator import Communicator
-from kusari.distributed.iterators import Paced
 from kusari.iterators.base import IndexIterator
 from kusari.protocols.serializer import AbstractSerializer, Deserializer
 from kusari.training import stored
@@ -34,18 +32,22 @@ def _count(epochs: float, length: int) -> int:
     return math.ceil(round(epochs * length, 4))
 
 
-def serialize(iterator: Any, serializer: AbstractSerializer, comm: Communicator) -> bool:
-    """Save or load an iterator. Return whether it goes on at the same fraction of another shard."""
-    inner = iterator.actual_iterator if isinstance(iterator, Paced) else iterator
+def serialize(iterator: Any, serializer: AbstractSerializer, comm: Any) -> bool:
+    """Save or load an iterator. Return whether it goes on at the same fraction of another shard.
+
+    ``comm`` has the ranks that share the data out, or is ``None``.
+    """
+    is_paced = getattr(type(iterator), "_is_paced", False)
+    inner = iterator.actual_iterator if is_paced else iterator
     if not isinstance(inner, IndexIterator):
         iterator.serialize(serializer)
         return False
-    size = inner._epoch_size
-    shard = [comm.size, comm.rank, size, iterator.epoch_detail, iterator.previous_epoch_detail]
+    size, own = inner._epoch_size, (1, 0) if comm is None else (comm.size, comm.rank)
+    shard = [*own, size, iterator.epoch_detail, iterator.previous_epoch_detail]
     with contextlib.suppress(KeyError):  # format version 1 lacks it
         shard = stored.document(serializer, "_shard", shard)
     ranks, rank, length, now, before = shard
-    if ranks == comm.size and (rank == comm.rank or length == size):
+    if ranks == own[0] and (rank == own[1] or length == size):
         iterator.serialize(serializer)
         return False
 
@@ -56,7 +58,7 @@ def serialize(iterator: Any, serializer: AbstractSerializer, comm: Communicator)
     values = {"epoch": int(now), "current_position": _count(now % 1, size)}
     if before is not None:
         values |= {"previous_epoch_detail": before, "is_new_epoch": int(now) > int(before)}
-    if isinstance(iterator, Paced):
+    if is_paced:
         values["seen_by_all"] = _count(now, iterator.total)
         values["previously_seen_by_all"] = (
             -1 if before is None else int(round(before * iterator.total, 4))
