@@ -79,7 +79,8 @@ $(ARM_PY): | $(STAMP)
 	printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu neoverse-n1 -0 %s %s "$$@"\n' \
 		$@ $(ARM)/bin/python > $@
 	chmod +x $@
-	$@ $(QUIET_PIP) install --no-build-isolation --no-deps -e core -e plugins/native || ! rm $@
+	$@ $(QUIET_PIP) install --no-build-isolation --no-deps -e core -e plugins/native \
+		-e examples/plugins/simulated || ! rm $@
 
 $(ARM)/.cpu $(ARM)/.chainerx: $(ARM)/.%: $$(call sources,$$*) $(CPU_HEADERS) | $(ARM_PY)
 	CXX=aarch64-linux-gnu-g++ $(ARM_PY) $(QUIET_PIP) install --no-build-isolation --no-deps \

@@ -11,6 +11,8 @@ ARRAY_DEMO := $(ARRAY_PY) examples/train_cnn.py --quick --out $(ARRAY_VENV)/out 
 
 # JAX compiles each operation for each shape, which is most of the time here.
 check-array-plugins: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
+check-array-plugins: export XLA_FLAGS = --xla_cpu_use_fusion_emitters=false \
+	--xla_cpu_parallel_codegen_split_count=1
 check-array-plugins: $(ARRAY_VENV)/.ready
 	$(ARRAY_PIP) uninstall --yes kusari-strict
 	rm -rf $(ARRAY_VENV)/kusari-strict
@@ -27,5 +29,5 @@ check-array-plugins: $(ARRAY_VENV)/.ready
 $(ARRAY_VENV)/.ready: pyproject.toml $(ARRAY_PARTS:%=%/pyproject.toml)
 	$(PYTHON) -m venv $(ARRAY_VENV)
 	$(ARRAY_PIP) install 'pip>=25.1'
-	$(ARRAY_PIP) install --group dev torch==2.13.0 $(ARRAY_PARTS:%=--editable ./%)
+	$(ARRAY_PIP) install --group dev jax==0.10.2 torch==2.13.0 $(ARRAY_PARTS:%=--editable ./%)
 	touch $@
