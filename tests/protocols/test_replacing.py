@@ -77,18 +77,67 @@ def values_of(model):
     return [layer.W.array.item() for layer in model if isinstance(layer, kusari.Link)]
 
 
-@pytest.mark.parametrize("count", [2, 3, 4, 12])
-@pytest.mark.parametrize(("saved", "loaded"), itertools.product(range(3), repeat=2))
-def test_leading_functions_do_not_send_weights_to_other_layers(tmp_path, count, saved, loaded):
-    kusari.serializers.save_npz(tmp_path / "file", source := numbered(range(count), saved))
-    model = numbered([-1] * count, loaded)
-    if [x.name for x in source[saved:]] == [x.name for x in model[loaded:]]:
-        kusari.serializers.load_npz(tmp_path / "file", model)
-        assert values_of(model) == list(range(count))
-    else:
-        with pytest.raises(ValueError, match="functions before the first link"):
-            kusari.serializers.load_npz(tmp_path / "file", model)
-        assert values_of(model) == [-1] * count
+def through(kind, path):
+    def carry(source, target):
+        if kind == "state_dict":
+            return target.load_state_dict(source.state_dict())
+        getattr(kusari.serializers, f"save_{kind}")(path, {"net": source.net, "step": 1})
+        return kusari.serializers.load(path, target, ignore_names="step")
+
+    return carry
+
+
+@pytest.mark.parametrize("kind", ["npz", "hdf5", "safetensors", "state_dict"])
+@pytest.mark.parametrize("count", [2, 3, 12])
+def test_leading_functions_do_not_send_weights_to_other_layers(tmp_path, kind, count):
+    carry = through(kind, tmp_path / "file")
+    for saved, loaded in itertools.product(range(3), repeat=2):
+        source, model = numbered(range(count), saved), numbered([-1] * count, loaded)
+        pair = kusari.Chain(net=source), kusari.Chain(net=model)
+        if [x.name for x in source[saved:]] == [x.name for x in model[loaded:]]:
+            carry(*pair)
+            assert values_of(model) == list(range(count))
+        else:
+            with pytest.raises(ValueError, match="functions before the first link"):
+                carry(*pair)
+            assert values_of(model) == [-1] * count
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["npz", "hdf5", "safetensors"])
+def test_bare_arrays_are_taken_as_the_model_numbers_them(tmp_path, kind):
+    arrays = dict(numbered([1, 2, 3], 1).state_dict())
+    getattr(kusari.serializers, f"save_{kind}")(tmp_path / "file", arrays)
+    kusari.serializers.load(tmp_path / "file", model := numbered([0] * 3, 1))
+    assert values_of(model) == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_layer_that_comes_twice_loads_from_new_and_old_files(tmp_path):
+    a, b = numbered([1, 2])
+    model = kusari.Sequential(a, b, a, b)
+    kusari.serializers.save_npz(tmp_path / "new", model)
+    kusari.serializers.save_npz(tmp_path / "old", dict(model.state_dict()))
+    for name in ("new", "old"):
+        a.W.array[...] = b.W.array[...] = 0
+        kusari.serializers.load_npz(tmp_path / name, model)
+        assert values_of(model) == [1, 2, 1, 2]
+
+
+def test_a_file_as_a_state_dict_has_its_numbering_checked(tmp_path):
+    kusari.serializers.save_npz(tmp_path / "file", numbered([1, 2, 3], 1))
+    with numpy.load(tmp_path / "file") as arrays:
+        (model := numbered([0] * 3, 1)).load_state_dict(arrays)
+        assert values_of(model) == [1, 2, 3]
+        with pytest.raises(ValueError, match="in another way"):
+            numbered([0] * 3).load_state_dict(arrays)
+
+
+def test_numbers_in_other_containers_say_nothing_of_the_order():
+    keys, model = ["features.0.weight", "features.2.weight", "head.1.weight"], numbered([9] * 3)
+    theirs = {key: numpy.full((1, 1), n, "f") for n, key in enumerate(keys)}
+    model.load_state_dict(theirs, {k: f"{x.name}/W" for k, x in zip(keys, model, strict=True)})
+    assert values_of(model) == [0, 1, 2]
 
 
 def test_the_first_layers_load_where_their_numbers_agree(tmp_path):

@@ -92,3 +92,15 @@ def test_bad_arguments():
         ParallelUpdater(batches(4), sgd(1), devices={"a": -1})
     with pytest.raises(ValueError, match="each of the 2 devices, got 1"):
         MultiprocessParallelUpdater([batches(4)], sgd(1), devices=[-1, -1])
+
+
+def test_an_iterator_with_a_state_of_its_own_is_saved():
+    class Own(SerialIterator):
+        def __init__(self):
+            self.count = 3
+
+        def serialize(self, serializer):
+            self.count = serializer("count", self.count)
+
+    updater = StandardUpdater(Own(), kusari.optimizers.SGD().setup(kusari.links.Linear(1, 1)))
+    assert kusari.serializers.npz.serialize(updater)["iterator:main/count"] == 3

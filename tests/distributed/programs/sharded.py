@@ -257,11 +257,31 @@ def check_noise_in_a_step_leaves_the_replicas_equal(comm):
         assert len(set(comm.allgather_obj(numpy.random.rand()))) == comm.size
 
 
+def check_owners_that_are_seeded_alike_draw_other_noise(comm):
+    model = kusari.ChainList(*(kusari.links.Linear(3, 3, True, 0) for _ in range(4)))
+    optimizer = distributed.create_multi_node_optimizer(optimizers.SGD(), comm, shard_state=True)
+    optimizer.setup(model)
+    numpy.random.seed(0)
+    seen = set()
+    for param in model.params():
+        param.update_rule.add_hook(optimizer_hooks.GradientNoise(1.0))
+    for _ in range(2):
+        model.cleargrads()
+        optimizer.update()
+        for param in model.params():
+            seen.add(tuple((param.array / abs(param.array).max()).round(3).flat))
+            param.array[...] = 0
+    assert len(seen) == 8
+
+
 def check_spectral_normalization_starts_alike(comm):
-    for size in (7, None):
-        layer = kusari.links.Linear(size, 3).add_hook(kusari.link_hooks.SpectralNormalization())
-        optimizer = distributed.create_multi_node_optimizer(optimizers.SGD(), comm).setup(layer)
-        optimizer.update(lambda x, layer=layer: layer(x).sum(), numpy.ones((2, 7), "f"))
+    for size, when in itertools.product((7, None), range(3)):
+        layer, x = kusari.links.Linear(size, 3), numpy.ones((2, 7), "f")
+        optimizer = distributed.create_multi_node_optimizer(optimizers.SGD(), comm)
+        for step in range(3):
+            if step == when:
+                layer.add_hook(kusari.link_hooks.SpectralNormalization())
+            optimizer.update(lambda x, f=layer: f(x).sum(), x) if step else optimizer.setup(layer)
         states = comm.allgather_obj(serialize(pickle.loads(pickle.dumps(layer))))
         numpy.testing.assert_equal(states, [states[0]] * comm.size)
 

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
+
+import numpy
 
 from kusari.distributed.communicator import Communicator
 from kusari.optimizer.base import Optimizer
@@ -52,3 +56,17 @@ class CommonDraws:
         while self._apart:
             device, state = self._apart.pop()
             device.set_random_state(state)
+
+    @contextlib.contextmanager
+    def apart(self, step: int) -> Iterator[None]:
+        """A part of the block in which each rank has a stream of its own, anew for each step."""
+        common = [device.random_state() for device in self._devices]
+        entropy = numpy.random.randint(2**31), self._comm.rank, step
+        seeds = numpy.random.SeedSequence(entropy).generate_state(len(common)).tolist()
+        try:
+            for device, seed in zip(self._devices, seeds, strict=True):
+                device.seed(seed)
+            yield
+        finally:
+            for device, state in zip(self._devices, common, strict=True):
+                device.set_random_state(state)

@@ -89,10 +89,20 @@ def share_draws(comm: Communicator, model: Link) -> None:
             setattr(holder, name, _SharedDraw(holder, name, stream))
 
 
-def share_vectors(comm: Communicator, model: Link) -> None:
-    """Give spectral normalization the vectors that it has drawn on rank 0."""
-    own = [getattr(link, hook.vector_name, None) for link, hook in _spectral_hooks(model)]
+def _vectors(model: Link) -> list[Array]:
+    return [getattr(link, hook.vector_name, None) for link, hook in _spectral_hooks(model)]
+
+
+def vectors_of(model: Link) -> dict[int, Array]:
+    """Those that spectral normalization has drawn, by ``id``."""
+    return {id(u): u for u in _vectors(model) if u is not None}
+
+
+def share_vectors(comm: Communicator, model: Link) -> dict[int, Array]:
+    """Give those the values that they have on rank 0, and return them."""
+    own = _vectors(model)
     firsts = comm.bcast_obj([None if u is None else to_host(u) for u in own])
     for u, first in zip(own, firsts, strict=False):
         if u is not None and first is not None:
             fill(u, first)
+    return vectors_of(model)

@@ -11,7 +11,7 @@ from kusari.autograd.variable import as_array
 from kusari.distributed import iterators, replicas
 from kusari.distributed.communicator import Communicator
 from kusari.distributed.draws import CommonDraws, may_draw
-from kusari.distributed.first_weights import share_draws, share_vectors
+from kusari.distributed.first_weights import share_draws, share_vectors, vectors_of
 from kusari.distributed.normalization import left_out
 from kusari.distributed.overlap import Overlap
 from kusari.distributed.sharding import Shards
@@ -71,6 +71,7 @@ class MultiNodeOptimizer(Optimizer):
         self._order: list[str] = []
         self._equal: dict[str, Parameter] = {}
         self._delayed: _Delayed | None = None
+        self._vectors: dict[int, Array] = {}
         self._may_draw = False
 
     def __getattribute__(self, name: str) -> Any:
@@ -92,7 +93,7 @@ class MultiNodeOptimizer(Optimizer):
         self._equal, self._delayed = {}, None
         params = replicas.named_params(link)
         replicas.equalize(self.communicator, params)
-        share_vectors(self.communicator, link)
+        self._vectors = share_vectors(self.communicator, link)
         share_draws(self.communicator, link)
         return self
 
@@ -157,10 +158,13 @@ class MultiNodeOptimizer(Optimizer):
         comm, params = self.communicator, replicas.named_params(self.target)
         shaped = {path: param for path, param in params.items() if param.is_initialized}
         settled = {path for path, param in shaped.items() if self._equal.get(path) is param}
-        own = len(settled) < len(shaped), len(shaped) < len(params)
-        draws = not share and may_draw(self.actual_optimizer)
-        new, lazy, drawing = comm._sums.numbers("the optimizer's update", (*own, draws))
+        own = [len(settled) < len(shaped), len(shaped) < len(params)]
+        unseen = share and not vectors_of(self.target).keys() <= self._vectors.keys()
+        own += (not share and may_draw(self.actual_optimizer), unseen)
+        new, lazy, drawing, vectors = comm._sums.numbers("the optimizer's update", own)
         self._may_draw, changed = bool(drawing), None
+        if share and (new or vectors):
+            self._vectors = share_vectors(comm, self.target)
         if new:
             changed = replicas.equalize(comm, params, settled)
             self._equal = {path: param for path, param in params.items() if param.is_initialized}
@@ -236,7 +240,7 @@ class MultiNodeOptimizer(Optimizer):
 _OWN = {
     *vars(MultiNodeOptimizer),
     *("actual_optimizer", "communicator", "double_buffering", "zero_fill", "batch_size"),
-    *("overlap", "_equal", "_delayed", "_order", "_may_draw"),
+    *("overlap", "_equal", "_delayed", "_order", "_may_draw", "_vectors"),
 }
 
 

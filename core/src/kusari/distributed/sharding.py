@@ -1,7 +1,8 @@
 """Optimizer state that is spread over the ranks: each parameter's is on one, its owner.
 
 Every rank has the whole gradient and runs the optimizer's hooks. Then it steps only its own
-parameters, and gets the others from their owners. So who owns what has no bearing on the results.
+parameters, and gets the others from their owners. So who owns what has no bearing on the results,
+unless a rule draws.
 """
 
 from __future__ import annotations
@@ -128,11 +129,9 @@ class Shards:
         _let_go(others)
         for rule in others.intersection(param.update_rule for param in moving):
             rule.t += 1
-        if self._draws is not None:
-            self._draws.__exit__()
-        step_all(param for param in params if param.update_rule not in others)
-        if self._draws is not None:
-            self._draws.__enter__()
+        draws = self._draws
+        with contextlib.nullcontext() if draws is None else draws.apart(self._optimizer.t):
+            step_all(param for param in params if param.update_rule not in others)
         for bucket in replicas.buckets(moving, replicas.BUCKET_SIZE):
             self._share(sorted(bucket, key=lambda param: self._owners[param.update_rule]))
 

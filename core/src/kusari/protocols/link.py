@@ -258,12 +258,6 @@ class Link(DeviceResident):
     def _named_children(self) -> list[tuple[str, Link]]:
         return []
 
-    def _saved_children(self) -> list[tuple[str, Link]]:
-        return self._named_children()
-
-    def _check_foreign_keys(self, sources: dict[str, str]) -> None:
-        """Raise if the children cannot be meant, given another framework's key for each."""
-
     def children(self) -> Iterator[Link]:
         """The links directly below it."""
         return iter(())
@@ -475,12 +469,12 @@ class Link(DeviceResident):
             attributes[name] = (
                 self.device.send(stored) if held is None and is_array(stored) else stored
             )
-        for name, child in self._saved_children():
+        for name, child in self._named_children():
             child.serialize(serializer[name])
 
     def state_dict(self) -> dict[str, Any]:
         """Its parameters' arrays and its persistent values, uncopied, by the keys of a file."""
-        return {key: link_state.held(*place) for key, place in link_state.places(self).items()}
+        return link_state.collect(self)
 
     def load_state_dict(
         self, state: Mapping[str, Any], keys: link_state.Keys = None, *, strict: bool = True

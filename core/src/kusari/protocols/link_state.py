@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -93,26 +93,51 @@ def _store(new: Any, link: Link, name: str) -> None:
         vars(link)[name] = link.device.send(new) if old is None else type(old)(new.item())
 
 
-def _check_foreign_keys(root: Link, renamed: list[tuple[str, str]]) -> None:
-    below = defaultdict[str, dict[str, str]](dict)
-    for key, own in renamed:
-        if isinstance(key, str) and not key.replace(".", "/").endswith(own.rpartition("/")[2]):
-            parts = own.split("/")
-            for depth, child in enumerate(parts[:-1]):
-                below["/" + "/".join(parts[:depth])].setdefault(child, key)
-    for path, link in root.namedlinks() if below else ():
-        link._check_foreign_keys(below.get(path, {}))
+def _sequentials(root: Link) -> dict[str, Any]:
+    """By the beginning of their keys."""
+    links = root.namedlinks()
+    return {f"{path}/".lstrip("/"): link for path, link in links if hasattr(link, "_numbering")}
+
+
+def collect(root: Link) -> dict[str, Any]:
+    """``Link.state_dict``, which beside its items knows how each Sequential numbers its links."""
+    state: Any = OrderedDict((key, held(*place)) for key, place in places(root).items())
+    state._numberings = {start: link._numbering() for start, link in _sequentials(root).items()}
+    return state
+
+
+def _check_numbering(
+    start: str, link: Any, state: Any, stated: str | None, pairs: list[tuple[str, str]]
+) -> None:
+    """Raise if a Sequential's layers would get each other's values."""
+    ours, origins, theirs = set(), set(), dict[str, str]()
+    for key, own in pairs:
+        if own.startswith(start) and isinstance(key, str):
+            child = (rest := own.removeprefix(start)).partition("/")[0]
+            if key.replace(".", "/").endswith(rest):
+                ours.add(child)
+                origins.add(key[: -len(rest)])
+            else:
+                theirs.setdefault(child, key)
+    link._refuse_counted_keys(theirs)
+    if stated is not None:
+        link._require_numbering(str(state[stated]).split(), ours)
+    for origin in origins:
+        link._require_numbering(getattr(state, "_numberings", {}).get(origin, []), ours)
 
 
 def load(root: Link, state: Mapping[str, Any], keys: Keys, strict: bool) -> LoadReport:
     """Do what ``Link.load_state_dict`` says."""
-    known, unexpected = places(root), []
+    known, unexpected, sequentials, stated = places(root), [], _sequentials(root), {}
+    numberings = {f"{start}numbering": start for start in sequentials}  # which a file may have
     sources = defaultdict[Any, list[tuple[str, str, Callable[[Any], Any]]]](list)
     for key in state:
         target = keys(key) if callable(keys) else (keys or {}).get(key, key)
         own, convert = target if isinstance(target, tuple) else (target, as_array)
         if own in known:
             sources[_identity(*known[own])].append((key, own, convert))
+        elif own is not None and own in numberings:
+            stated[numberings[own]] = key
         elif own is not None:
             unexpected.append(key)
     missing = [key for key, place in known.items() if _identity(*place) not in sources]
@@ -122,7 +147,9 @@ def load(root: Link, state: Mapping[str, Any], keys: Keys, strict: bool) -> Load
             "Nothing was loaded."
         )
 
-    _check_foreign_keys(root, [each[:2] for tied in sources.values() for each in tied])
+    pairs = [each[:2] for tied in sources.values() for each in tied]
+    for start, link in sequentials.items():
+        _check_numbering(start, link, state, stated.get(start), pairs)
 
     def read(key: str, own: str, convert: Callable[[Any], Any]) -> Any:
         return _fitted(key, convert(as_array(state[key])), *known[own])

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-import operator
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Self
 
 from kusari.autograd.variable import Variable
@@ -117,39 +116,34 @@ class Sequential(ChainList):
         return twin
 
     def serialize(self, serializer: AbstractSerializer) -> None:
-        own = self._numbering()
         if isinstance(serializer, Deserializer):
             self._require_same_length(keys := serializer.stored_keys())
+            wanted = {key.partition("/")[0] for key, readable in keys.items() if readable}
             if keys.get("numbering"):
-                self._require_numbering(serializer("numbering", "").split(), keys)
-            elif "numbering" not in keys and own != _plain_numbering(len(own)):
-                self._doubt_numbering(keys)
-        elif not own == _plain_numbering(len(own)) == self._appended()._numbering():
-            serializer("numbering", " ".join(own))
+                self._require_numbering(serializer("numbering", "").split(), wanted)
+            elif "numbering" not in keys:
+                self._doubt_numbering(serializer.states_numbering, wanted)
+        elif self._numbering() != _plain_numbering(len(self._children)) or self._was_renumbered():
+            serializer("numbering", " ".join(self._numbering()))
         super().serialize(serializer)
 
-    def _saved_children(self) -> list[tuple[str, Link]]:
-        """In the order of the layers, which a file that keeps the order of its keys then shows."""
-        places = {id(layer): place for place, layer in enumerate(self._layers)}
-        return sorted(self._named_children(), key=lambda each: places.get(id(each[1]), len(self)))
+    def _was_renumbered(self) -> bool:
+        return self._numbering() != self._appended()._numbering()
 
-    def _require_numbering(self, stored: list[str], keys: dict[str, bool]) -> None:
-        wanted = {key.partition("/")[0] for key, readable in keys.items() if readable}
+    def _require_numbering(self, stored: list[str], wanted: Collection[str]) -> None:
         own = self._numbering()
-        if any(key in own and own.index(key) != stored.index(key) for key in wanted & {*stored}):
+        if any(own.index(key) != stored.index(key) for key in {*own} & {*stored} & {*wanted}):
             raise ValueError(
-                "Sequential: the file numbers the links in another way. That depends on the "
+                "Sequential: the saved one numbers its links in another way. That depends on the "
                 "functions before the first link, and on which layers were replaced or inserted; "
-                "load it into a Sequential with the same changes, and change that afterwards"
+                "load into a Sequential with the same changes, and change that afterwards"
             )
 
-    def _doubt_numbering(self, keys: dict[str, bool]) -> None:
-        """For a file that does not state its numbering, where this one's is not the plain one."""
-        own, plain = self._numbering(), _plain_numbering(len(self._children))
-        order = [head for head in dict.fromkeys(k.partition("/")[0] for k in keys) if head in own]
-        if order == [key for key in plain if key in order] != sorted(order, key=int):
-            self._require_numbering(plain, keys)
-        elif own != self._appended()._numbering():
+    def _doubt_numbering(self, is_plain: bool, wanted: Collection[str]) -> None:
+        """For a file without a numbering. Unless it would have one, that says nothing."""
+        if is_plain:
+            self._require_numbering(_plain_numbering(len(self._children)), wanted)
+        elif self._was_renumbered():
             warnings.warn(
                 "Sequential: its layers were replaced or inserted, which renumbers them. The "
                 "weights go to the wrong layers, unless an older Kusari or Chainer saved this "
@@ -157,14 +151,15 @@ class Sequential(ChainList):
                 stacklevel=3,
             )
 
-    def _check_foreign_keys(self, sources: dict[str, str]) -> None:
-        places = {
-            key: [int(part) for part in source.split(".") if part.isdecimal()]
-            for key, source in sources.items()
-        }
-        in_layers = [key for key in self._numbering() if key in places]
-        rising = [places[key] for key in sorted(in_layers, key=int)]
-        if in_layers != sorted(in_layers, key=int) and all(map(operator.lt, rising, rising[1:])):
+    def _refuse_counted_keys(self, sources: dict[str, str]) -> None:
+        """Raise if another framework's keys, one for each child, count the layers as they come."""
+        keys = [key for key in self._numbering() if key in sources]
+        paths = [sources[key].split(".") for key in sorted(keys, key=int)]
+        if keys == sorted(keys, key=int):
+            return
+        parts = next((each for each in zip(*paths, strict=False) if len(set(each)) > 1), ("",))
+        counts = [int(part) for part in parts if part.isdecimal()]
+        if len(counts) == len(keys) and counts == sorted(set(counts)):
             raise ValueError(
                 "load_state_dict: these weights would go to the wrong layers, as a Sequential's "
                 f"links have the keys {', '.join(self._numbering())}, in the order of its layers; "
@@ -188,7 +183,8 @@ class Sequential(ChainList):
 
     def _appended(self) -> Sequential:
         """One of the same form, whose layers were added in their order."""
-        return Sequential(*(Link() if isinstance(x, Link) else id for x in self._layers))
+        twins = {id(x): Link() for x in self._layers if isinstance(x, Link)}
+        return Sequential(*(twins.get(id(x), id) for x in self._layers))
 
     def _require_same_length(self, keys: dict[str, bool]) -> None:
         """Most links are numbered from the end, so another length shifts their weights."""

@@ -28,7 +28,13 @@ class Serializer(AbstractSerializer):
 
 
 class Deserializer(AbstractSerializer):
-    """The side that loads."""
+    """The side that loads.
+
+    Attributes:
+        states_numbering: Whether the file has the ``numbering`` of each Sequential that needs one.
+    """
+
+    states_numbering = False
 
     def load(self, obj: Any) -> None:
         """Call ``obj.serialize`` with this deserializer."""

@@ -20,6 +20,7 @@ from kusari.runtime.dtypes import is_bfloat16
 from kusari.serializers.source import (
     DEFLATE_RATIO,
     NPZ,
+    NUMBERED,
     TWO_BYTES,
     Entry,
     FileFormatError,
@@ -58,6 +59,7 @@ class Archive:
     def __init__(self, container: zipfile.ZipFile) -> None:
         self.name = name_of(container.filename)
         self._zip = container
+        self.states_numbering = all(m.comment == NUMBERED.encode() for m in container.infolist())
         self._size = container.fp.seek(0, os.SEEK_END) if container.fp else 0
         self._members = {
             member.filename.removesuffix(".npy"): member
@@ -134,7 +136,9 @@ def open_archive(file: Any) -> Iterator[Archive]:
             yield Archive(container)
 
 
-def write_archive(stream: IO[bytes], arrays: Mapping[str, HostArray], compress: bool) -> None:
+def write_archive(
+    stream: IO[bytes], arrays: Mapping[str, HostArray], compress: bool, numbered: bool
+) -> None:
     """Write ``arrays``, among which any object array is ``numpy.array(None)``."""
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with zipfile.ZipFile(stream, "w", method) as container:
@@ -146,3 +150,4 @@ def write_archive(stream: IO[bytes], arrays: Mapping[str, HostArray], compress: 
                 else:
                     plain = array.view(TWO_BYTES) if is_bfloat16(array.dtype) else array
                     npy.write_array(member, plain, allow_pickle=False)
+            container.infolist()[-1].comment = NUMBERED.encode() if numbered else b""

@@ -14,11 +14,12 @@ from kusari.runtime.device import HostArray
 from kusari.runtime.dtypes import is_bfloat16
 from kusari.serializers.dictionaries import is_dictionary
 from kusari.serializers.loading import NameFilters, SourceDeserializer
-from kusari.serializers.npz import arrays_of
+from kusari.serializers.npz import arrays_of, states_numbering
 from kusari.serializers.source import (
     DEFLATE_RATIO,
     HDF5,
     MAX_BYTES,
+    NUMBERED,
     TWO_BYTES,
     Entry,
     as_stored,
@@ -100,7 +101,7 @@ class Hierarchy:
             self._leads_out = group.file.visititems_links(
                 lambda _, link: isinstance(link, self._h5py.ExternalLink) or None
             )
-            self._claims = self._list(group)
+            self._claims, self.states_numbering = self._list(group), NUMBERED in group.file.attrs
         except (*_DAMAGE, SystemError) as error:
             raise unreadable(self.name, HDF5, HDF5, error) from error
 
@@ -219,6 +220,8 @@ def save_hdf5(filename: Any, obj: Any, compression: int | None = 4) -> None:
     image = io.BytesIO()  # the HDF5 library does not recover from a failed write
     with h5py.File(image, "w") as root:
         serializer = HDF5Serializer(root, compression)
+        if states_numbering(obj):
+            root.attrs[NUMBERED] = 1
         if is_dictionary(obj):
             for key, value in arrays_of("save_hdf5", obj).items():
                 serializer(key, value)

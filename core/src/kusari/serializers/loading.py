@@ -51,7 +51,7 @@ class SourceDeserializer(Deserializer):
                 f"{max_bytes}; pass a greater max_bytes if that is right"
             )
         self.path = path if not path or path.endswith("/") else path + "/"
-        self.strict = strict
+        self.strict, self.states_numbering = strict, source.states_numbering
         self.ignore_names = [] if ignore_names is None else ignore_names
         self._source, self._progress = source, _Progress()
 

@@ -39,7 +39,7 @@ class DictionarySerializer(Serializer):
 class _InMemory:
     """A dictionary as a source."""
 
-    name = "the dictionary"
+    name, states_numbering = "the dictionary", False
 
     def __init__(self, arrays: Mapping[str, Any]) -> None:
         self._arrays = arrays
@@ -112,6 +112,14 @@ def arrays_of(operation: str, obj: Any) -> dict[str, HostArray]:
     return arrays
 
 
+def states_numbering(obj: Any) -> bool:
+    """Whether each Sequential saves itself, and none comes as arrays from who knows where."""
+    return not is_dictionary(obj) or all(
+        hasattr(value, "serialize") or not any(map(str.isdecimal, key.split("/")))
+        for key, value, _ in entries_of(obj)
+    )
+
+
 def save_npz(file: Any, obj: Any, compression: bool = True) -> None:
     """Save ``obj``, or a dictionary of arrays and objects, to a path or a binary stream.
 
@@ -119,7 +127,7 @@ def save_npz(file: Any, obj: Any, compression: bool = True) -> None:
     """
     arrays = arrays_of("save_npz", obj)
     with writing(file) as stream:
-        write_archive(stream, arrays, compression)
+        write_archive(stream, arrays, compression, states_numbering(obj))
 
 
 def load_npz(

@@ -15,9 +15,10 @@ import numpy
 from kusari.runtime.device import HostArray
 from kusari.runtime.dtypes import dtype_of
 from kusari.serializers.loading import NameFilters, SourceDeserializer
-from kusari.serializers.npz import arrays_of
+from kusari.serializers.npz import arrays_of, states_numbering
 from kusari.serializers.source import (
     MAX_BYTES,
+    NUMBERED,
     SAFETENSORS,
     Entry,
     blaming,
@@ -60,6 +61,7 @@ class Tensors:
         self._size = stream.seek(0, os.SEEK_END) - self._start
         metadata = self._headers.pop("__metadata__", None) or {}
         self._others = dict(json.loads(metadata.get(_OTHER_VALUES, "{}")))
+        self.states_numbering = NUMBERED in metadata
         self._checksums = dict(json.loads(metadata.get(_CHECKSUMS, "{}")))
         if not all(isinstance(each, str | None) for each in self._others.values()):
             raise ValueError(f"{_OTHER_VALUES} holds other values than text and null")
@@ -150,7 +152,7 @@ def save_safetensors(file: Any, obj: Any) -> None:
             )
     checksums = {key: zlib.crc32(each.reshape(-1).view("u1").data) for key, each in tensors.items()}
     metadata = {_OTHER_VALUES: json.dumps(others), _CHECKSUMS: json.dumps(checksums)}
-    image = library.save(tensors, metadata)
+    image = library.save(tensors, metadata | ({NUMBERED: "1"} if states_numbering(obj) else {}))
     with writing(file) as stream:
         stream.write(image)
 

@@ -21,6 +21,8 @@ MAX_BYTES = 64 << 30
 DEFLATE_RATIO = 1032
 NPZ, HDF5, SAFETENSORS = "an .npz file", "an HDF5 file", "a safetensors file"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+#: Beside the keys, this marks a file in which a Sequential with no ``numbering`` has the plain one.
+NUMBERED = "kusari.numbered"
 #: How NumPy stores bfloat16, for which it has no name: as two plain bytes.
 TWO_BYTES = numpy.dtype("V2")
 _KINDS = {
@@ -56,6 +58,7 @@ class Source(Protocol):
     """An open file. Its methods raise :class:`FileFormatError` for whatever is wrong with it."""
 
     name: str
+    states_numbering: bool
 
     def keys(self) -> Set[str]:
         """All keys."""

@@ -39,7 +39,7 @@ def serialize(iterator: Any, serializer: AbstractSerializer, comm: Any) -> bool:
     """
     is_paced = getattr(type(iterator), "_is_paced", False)
     inner = iterator.actual_iterator if is_paced else iterator
-    if not isinstance(inner, IndexIterator):
+    if not (isinstance(inner, IndexIterator) and hasattr(inner, "_orders")):
         iterator.serialize(serializer)
         return False
     size, own = inner._epoch_size, (1, 0) if comm is None else (comm.size, comm.rank)
