@@ -9,6 +9,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -48,14 +49,19 @@ class Side:
     @contextlib.contextmanager
     def worker(self) -> Iterator[Callable[[Any], dict[str, Any]]]:
         """A new process, as a function from a request to its reply."""
-        with subprocess.Popen(
-            [self.python, "-m", "benchmarks.worker", self.models],
-            cwd=ROOT,
-            env=os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"} | self.variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        ) as process:
+        cache = tempfile.TemporaryDirectory()  # so that torch.compile's first call is a first one
+        common = {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "TORCHINDUCTOR_CACHE_DIR": cache.name}
+        with (
+            cache,
+            subprocess.Popen(
+                [self.python, "-m", "benchmarks.worker", self.models],
+                cwd=ROOT,
+                env=os.environ | common | self.variables,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+            ) as process,
+        ):
 
             def ask(request: Any) -> dict[str, Any]:
                 if isinstance(request, dict):
