@@ -141,9 +141,9 @@ class MultiNodeOptimizer(Optimizer):
             if delayed is None:
                 return
             replicas.set_gradients(params, *delayed.for_paths(params), self.zero_fill)
-        self._step()
+        self._step_alike()
 
-    def _step(self) -> None:
+    def _step_alike(self) -> None:
         if not self._may_draw or self.communicator.size == 1:
             return self.actual_optimizer.update()
         draws, shards = CommonDraws(self.communicator, self), getattr(self, "_shards", None)
