@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,6 +54,15 @@ class Hosts:
         first += [f'hostname {ADDRESSES[0]}; exec "$@"', "sh", "env", *variables]
         return [*first, f"GLOO_SOCKET_IFNAME={INTERFACE}", str(mpiexec), *options]
 
+    def wait_for_link(self) -> None:
+        """Linux takes up to a second to call it running, and until then MPI passes it over."""
+        for _ in range(100):
+            shown = (_run("ip", "-n", space, "link", "show", INTERFACE) for space in self.spaces)
+            if all("state UP" in each for each in shown):
+                return
+            time.sleep(0.05)
+        raise TimeoutError("the link between the two hosts did not come up")
+
     def slow_down(self, megabits: float) -> None:
         """Limit each direction to so many a second."""
         bucket = "tbf", "rate", f"{megabits}mbit", "burst", "128kb", "latency", "50ms"
@@ -92,6 +102,7 @@ def two_hosts() -> Iterator[Hosts]:
             _run("ip", "-n", space, "address", "add", f"{address}/24", "dev", INTERFACE)
             for name in ("lo", INTERFACE):
                 _run("ip", "-n", space, "link", "set", name, "up")
+        hosts.wait_for_link()
         try:
             yield hosts
         finally:
