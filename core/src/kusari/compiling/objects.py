@@ -122,10 +122,10 @@ def serves_library(thing: Any) -> bool:
 
 
 def is_member(thing: Any, name: str) -> bool:
+    """Whether that attribute is read from the object, and not from its dictionary."""
     if isinstance(thing, Variable) and name in ("_array", "_grad", "_loss_scale"):
-        return name == "_array" or is_loose(
-            thing
-        )  # a parameter makes its first gradient when asked
+        # A parameter makes its first gradient when asked.
+        return name == "_array" or is_loose(thing)
     if isinstance(thing, FunctionType):
         return name in _TITLES
     member = None if isinstance(thing, type) else getattr(type(thing), name, None)

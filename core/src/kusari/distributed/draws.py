@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy
@@ -12,6 +12,7 @@ from kusari.distributed.communicator import Communicator
 from kusari.optimizer.base import Optimizer
 from kusari.optimizer.settings import is_built_in
 from kusari.optimizer_hooks import GradientNoise
+from kusari.protocols.parameter import Parameter
 from kusari.runtime.registry import host_device
 from kusari.training import stored
 
@@ -23,9 +24,9 @@ def _any_may_draw(hooks: Any) -> bool:
     )
 
 
-def may_draw(optimizer: Optimizer) -> bool:
+def may_draw(optimizer: Optimizer, params: Iterable[Parameter]) -> bool:
     """Whether its step runs ``GradientNoise``, or any code of the program's."""
-    rules = (getattr(param, "update_rule", None) for param in optimizer.target.params())
+    rules = (getattr(param, "update_rule", None) for param in params)
     return any(
         not is_built_in(each) or _any_may_draw(each._hooks)
         for each in (optimizer, *rules)

@@ -158,9 +158,9 @@ class MultiNodeOptimizer(Optimizer):
         comm, params = self.communicator, replicas.named_params(self.target)
         shaped = {path: param for path, param in params.items() if param.is_initialized}
         settled = {path for path, param in shaped.items() if self._equal.get(path) is param}
-        own = [len(settled) < len(shaped), len(shaped) < len(params)]
         unseen = share and not vectors_of(self.target).keys() <= self._vectors.keys()
-        own += (not share and may_draw(self.actual_optimizer), unseen)
+        draws = not share and may_draw(self.actual_optimizer, params.values())
+        own = len(settled) < len(shaped), len(shaped) < len(params), draws, unseen
         new, lazy, drawing, vectors = comm._sums.numbers("the optimizer's update", own)
         self._may_draw, changed = bool(drawing), None
         if share and (new or vectors):

@@ -154,9 +154,9 @@ class Sequential(ChainList):
     def _refuse_counted_keys(self, sources: dict[str, str]) -> None:
         """Raise if another framework's keys, one for each child, count the layers as they come."""
         keys = [key for key in self._numbering() if key in sources]
-        paths = [sources[key].split(".") for key in sorted(keys, key=int)]
-        if keys == sorted(keys, key=int):
+        if keys == (rising := sorted(keys, key=int)):
             return
+        paths = [sources[key].split(".") for key in rising]
         parts = next((each for each in zip(*paths, strict=False) if len(set(each)) > 1), ("",))
         counts = [int(part) for part in parts if part.isdecimal()]
         if len(counts) == len(keys) and counts == sorted(set(counts)):
